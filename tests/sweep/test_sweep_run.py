@@ -1,0 +1,92 @@
+"""`run` and `status`."""
+
+import json
+import os
+import signal
+from types import SimpleNamespace
+
+import pytest
+from filelock import FileLock
+
+from scripts.study import local
+
+
+def test_a_repeat_starts_only_what_is_left(study):
+    study.grid(seeds=[1, 2, 3])
+    assert study.sweep("run", "--seed", "2").returncode == 0
+    assert study.states() == {"Done__toy__1": "missing", "Done__toy__2": "finished", "Done__toy__3": "missing"}
+    assert study.sweep("run").returncode == 0
+    assert study.sweep("run").stderr == "Not starting: 3 finished\n"
+    assert [launch["seed"] for launch in study.launches()] == [1, 2, 3]
+
+
+def test_failures_are_named_with_their_logs_and_spare_the_rest(study):
+    study.grid(envs=["Crash", "Refuse", "Die", "Done"])
+    done = study.sweep("run", "--jobs", "1")
+    assert done.returncode == 1
+    for report in done.stderr, study.sweep("status").stdout:
+        assert "1 finished, 3 failed" in report
+        for env, reason in ("Crash", "the loss is NaN"), ("Refuse", "not enough memory"), ("Die", "signal 9"):
+            log = study.runs / "sweep" / "logs" / f"{env}__toy__1.log"
+            assert any(reason in line and line.endswith(str(log)) for line in report.splitlines())
+            assert log.exists()
+    assert study.sweep("run", "--env", "Crash").returncode == 1
+    assert (len(study.launches("Crash*")), len(study.launches("Die*"))) == (2, 1)
+
+
+@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+def test_a_signal_saves_the_runs_and_the_same_command_continues(study, send, number):
+    study.grid(envs=["Wait"], seeds=[1, 2, 3])
+    sweep = study.start("run", "--jobs", "2")
+    study.wait_for(lambda: study.sweep("status").stdout.count(" 25%") == 2)
+    assert list(study.states().values()) == ["running", "running", "missing"]
+    send(sweep.pid, number)
+    assert sweep.wait(10) == 75
+    assert "Traceback" not in sweep.stderr.read()
+    assert "stopped   Wait__toy__2   50%  50/100\n" in study.sweep("status").stdout
+    (study.runs / "go").touch()
+    assert study.sweep("run").returncode == 0
+    assert set(study.states().values()) == {"finished"}
+
+
+def test_two_sweeps_share_a_grid(study):
+    study.grid(envs=["Wait"], seeds=[1, 2])
+    first = study.start("run", "--jobs", "1")
+    study.wait_for(study.launches)
+    second = study.start("run", "--jobs", "1")
+    study.wait_for(lambda: len(study.launches()) == 2)
+    assert study.sweep("run").stderr == "Not starting: 2 running\n"
+    first.terminate()
+    assert first.wait(10) == 75
+    (study.runs / "go").touch()
+    assert second.wait(10) == 0
+    assert [launch["seed"] for launch in study.launches()] == [1, 2]
+
+
+def test_the_lock_tells_a_run_started_by_hand_from_a_killed_one(study):
+    study.grid()
+    folder = study.runs / "Done__toy__1__0"
+    folder.mkdir(parents=True)
+    (folder / "status.json").write_text(json.dumps({"state": "running", "step": 10}))
+    with FileLock(folder / "lock"):
+        assert study.sweep("run").stderr == "Not starting: 1 running\n"
+    assert study.states() == {"Done__toy__1": "stopped"}
+    (folder / "status.json").write_text("")
+    assert "status.json is damaged" in study.sweep("status").stdout
+
+
+def test_atari_runs_share_the_cores_and_gpus(study, monkeypatch):
+    monkeypatch.setattr(local, "count_cores", lambda: 8)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    study.grid(scripts=["toy_atari.py"], seeds=[1, 2, 3, 4])
+    assert study.sweep("run", "--jobs", "4").returncode == 0
+    assert [(launch["gpu"], launch["threads"]) for launch in study.launches()] == [("3", 2), ("5", 2)] * 2
+
+
+@pytest.mark.parametrize(
+    ("cores", "gpus", "free", "jobs"), [(8, 0, 1000, 8), (8, 0, 35, 3), (32, 2, 1000, 8), (8, 0, 5, 1)]
+)
+def test_the_scarcest_resource_sets_the_default_jobs(cores, gpus, free, jobs):
+    runs = [SimpleNamespace(memory_bytes=size) for size in (1, 10)]
+    assert local.default_jobs(runs, cores, gpus, free) == jobs

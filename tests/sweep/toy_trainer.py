@@ -1,0 +1,93 @@
+"""A script with the training scripts' interface and no torch, so that the sweep's tests start in milliseconds.
+
+The env id picks what it does: Done finishes, Crash fails, Refuse exits before it has a folder, Die is killed, and
+Wait runs until it is stopped or a file named `go` appears in its log folder.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+ATARI = Path(__file__).stem.endswith("atari")
+
+
+class UsageError(Exception):
+    pass
+
+
+@dataclasses.dataclass
+class Args:
+    env_id: str = "Done"
+    exp_name: str = Path(__file__).stem
+    seed: int = 1
+    total_timesteps: int = 100
+    log_dir: str = "runs"
+    resume: bool = False
+    threads: int = 0
+    cuda: bool = True
+    note: str = ""
+
+
+def parse_args(argv):
+    parser = argparse.ArgumentParser()
+    for field in dataclasses.fields(Args):
+        kind = {"action": argparse.BooleanOptionalAction} if field.type is bool else {"type": field.type}
+        parser.add_argument("--" + field.name.replace("_", "-"), default=field.default, **kind)
+    return Args(**vars(parser.parse_args(argv)))
+
+
+def check_args(args):
+    if args.env_id not in ("Done", "Crash", "Refuse", "Die", "Wait"):
+        raise UsageError(f"no such env: {args.env_id}")
+
+
+def replay_bytes(args):
+    return 7 * 2**30 if ATARI else 0
+
+
+def folder_of(args):
+    return Path(args.log_dir, f"{args.env_id}__{args.exp_name}__{args.seed}__0")
+
+
+def find_run(args):
+    return folder_of(args) if folder_of(args).exists() else None
+
+
+def main(args):
+    if args.env_id == "Refuse":
+        print("error: not enough memory")
+        return 2
+    folder = folder_of(args)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "launches.jsonl").open("a") as launches:
+        print(json.dumps(vars(args) | {"gpu": os.environ.get("CUDA_VISIBLE_DEVICES")}), file=launches)
+
+    def save(state, step):
+        (folder / "draft").write_text(json.dumps({"state": state, "step": step, "error": "the loss is NaN"}))
+        (folder / "draft").replace(folder / "status.json")
+
+    stops = []
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: stops.append(True))
+    save("running", 25)
+    if args.env_id == "Die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if args.env_id == "Crash":
+        save("failed", 25)
+        sys.exit("error: the loss is NaN")
+    while args.env_id == "Wait" and not Path(args.log_dir, "go").exists():
+        time.sleep(0.02)
+        if stops:
+            save("stopped", 50)
+            return 75
+    save("finished", args.total_timesteps)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(parse_args(sys.argv[1:])))
