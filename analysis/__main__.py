@@ -1,0 +1,29 @@
+"""The command line. Each command imports its work when called, so that --help is quick."""
+
+import sys
+from typing import Annotated
+
+import tyro
+
+from .errors import UserError
+from .options import ReportOptions
+from .text import one_line
+
+
+def report(options: Annotated[ReportOptions, tyro.conf.arg(name="")]) -> None:
+    """Turn run folders and score files into tables, figures and report.html."""
+    from .report import write_report
+
+    write_report(options)
+
+
+def main(argv: list[str] | None = None) -> None:
+    try:
+        tyro.extras.subcommand_cli_from_dict({"report": report}, args=argv)
+    except (UserError, OSError) as error:
+        print(f"error: {one_line(str(error))}", file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

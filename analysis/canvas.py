@@ -1,0 +1,119 @@
+"""What all figures share: a print style, colours, pages of panels, and saving."""
+
+import io
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, TypeVar
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from .envs import describe
+
+T = TypeVar("T")
+Styles = dict[str, dict[str, Any]]
+
+WIDTH, PAGE_HEIGHT = 7.2, 9.0  # inches of print on a page
+# Okabe and Ito's colours, with Tol's indigo for the yellow that is faint on white. The lengths of the three lists
+# share no factor, so dashes and markers tell algorithms apart in grey, and after the colours run out.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#332288"]
+DASHES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2.5, 1))]
+MARKERS = "os^Dv<P"
+STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.labelsize": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#E8E8E8",
+    "lines.linewidth": 1.2,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # a $ in a name is a dollar sign
+    "text.usetex": False,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    pixels: int
+    """its width on the page"""
+    png: bytes
+    pdf: bytes
+
+
+def styles(algorithms: Sequence[str]) -> Styles:
+    cycles: dict[str, Sequence] = {"color": COLOURS, "linestyle": DASHES, "marker": MARKERS}
+    return {name: {key: cycle[i % len(cycle)] for key, cycle in cycles.items()} for i, name in enumerate(algorithms)}
+
+
+def wrap(text: str, width: int) -> str:
+    return textwrap.fill(text, width, max_lines=4, break_on_hyphens=False)
+
+
+def pages(name: str, items: Sequence[T], size: int) -> Iterator[tuple[str, Sequence[T]]]:
+    """The items a page at a time, each page with its file name."""
+    for start in range(0, len(items), size):
+        yield name if len(items) <= size else f"{name}_{start // size + 1}", items[start : start + size]
+
+
+def sheet(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def legend(figure: Figure, looks: Styles, **override: Any) -> None:
+    """Above the panels, which keep their height."""
+    labels = [wrap(name, 50) for name in looks]
+    longest = max(len(line) for label in labels for line in label.splitlines())
+    columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.6 + 0.065 * longest))))
+    handles = [Line2D([], [], markersize=4, **(look | override)) for look in looks.values()]
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, handlelength=2.6)
+    figure.set_figheight(figure.get_figheight() + 0.17 * sum(label.count("\n") + 1 for label in labels) / columns)
+
+
+def save(name: str, caption: str, figure: Figure) -> Picture:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", dpi=200)
+    figure.set_layout_engine(None)  # laying out is the slow part, and once is enough
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(name, caption, round(125 * figure.get_figwidth()), png.getvalue(), pdf.getvalue())
+
+
+def env_rows(env_ids: Sequence[str]) -> list[list[str]]:
+    """Rows of panels, with a game's variants side by side in one row."""
+    games = [list(ids) for _, ids in groupby(sorted(env_ids, key=describe), lambda env_id: describe(env_id).game)]
+    widest = max(map(len, games))
+    columns = max(widest, 2 if len(env_ids) == 4 else 4 if widest == 2 or len(env_ids) > 15 else 3)
+    rows: list[list[str]] = [[]]
+    for variants in games:
+        if len(rows[-1]) + len(variants) > columns:
+            rows.append([])
+        rows[-1] += variants
+    return rows
+
+
+def env_sheets(name: str, env_ids: Sequence[str], draw: Callable[[Axes, str], None]) -> Iterator[tuple[str, Figure]]:
+    """Pages with a panel for each environment."""
+    rows = env_rows(env_ids)
+    columns = max(map(len, rows))
+    width, height = {1: (4.5, 2.7), 2: (WIDTH, 2.4), 3: (WIDTH, 1.9)}.get(columns, (WIDTH, 1.4))
+    for page_name, page in pages(name, rows, int(PAGE_HEIGHT / height)):
+        figure = sheet(width, height * len(page) + 0.35)
+        grid = figure.add_gridspec(len(page), columns)
+        for i, row in enumerate(page):
+            for j, env_id in enumerate(row):
+                axes = figure.add_subplot(grid[i, j])
+                axes.set_title(wrap(env_id, 104 // columns), size=7 if columns > 3 else 8, y=1)
+                axes.locator_params(nbins=4)
+                draw(axes, env_id)
+        yield page_name, figure

@@ -1,0 +1,166 @@
+"""The report's tables: their captions, and how their numbers are shown."""
+
+import math
+from collections.abc import Callable
+
+import pandas as pd
+
+from . import published
+from .aggregate import IMPROVEMENT, aggregate, with_bounds
+from .discover import LeftOut
+from .formats import Table
+
+# A shown column is a function and the columns of data that it takes.
+Column = tuple[Callable[..., str], *tuple[str, ...]]
+
+
+def number(value: float) -> str:
+    if pd.isna(value):
+        return "n/a"
+    return f"{value:.3g}" if 0 < abs(value) < 1 else f"{value:.2f}" if abs(value) < 1e4 else f"{value:.0f}"
+
+
+def _word(value: object) -> str:
+    return "n/a" if pd.isna(value) else str(value)
+
+
+def _spread(mean: float, std: float) -> str:
+    return number(mean) if pd.isna(std) else f"{number(mean)} ± {number(std)}"
+
+
+def _bounded(value: float, low: float, high: float) -> str:
+    return "n/a" if pd.isna(value) else f"{value:.3f}" + ("" if pd.isna(low) else f" [{low:.3f}, {high:.3f}]")
+
+
+def _percent(value: float) -> str:
+    return "n/a" if math.isnan(value) else f"{value:+.2f}"
+
+
+def _p(value: float) -> str:
+    return "n/a" if math.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+COLUMNS: dict[str, Column] = {
+    "Measure": (lambda name: name.replace("_", " "), "measure"),
+    "Protocol": (_word, "protocol"),
+    "Type": (_word, "group"),
+    "Environment": (_word, "env_id"),
+    "Algorithm": (_word, "algorithm"),
+    "Baseline": (_word, "baseline"),
+    "Seed": (_word, "seed"),
+    "Seeds": (_word, "seeds"),
+    "Games": (_word, "games"),
+    "Environments": (_word, "environments"),
+    "Steps": (published.budget_label, "steps"),
+    "Score": (number, "score"),
+    "Mean ± SD": (_spread, "mean", "std"),
+    "Baseline ± SD": (_spread, "baseline_mean", "baseline_std"),
+    "Seconds": (number, "seconds"),
+    "Baseline seconds": (number, "baseline_seconds"),
+    "Churn": (number, "churn"),
+    "Action gap": (number, "action_gap"),
+    "Entropy": (number, "entropy"),
+    "Winner": (_word, "winner"),
+    "Gain %": (_percent, "improvement_pct"),
+    "Change %": (_percent, "change_pct"),
+    "p": (_p, "p_value"),
+    "p (Holm)": (_p, "p_holm"),
+    "Mean": (_bounded, *with_bounds("mean")),
+    "Median": (_bounded, *with_bounds("median")),
+    "IQM": (_bounded, *with_bounds("iqm")),
+    "Best": (_word, "best_count"),
+    "Above human": (_word, "better_than_human_count"),
+    "P(improvement)": (_bounded, *with_bounds(IMPROVEMENT)),
+}
+
+# name: (title, caption)
+HEADINGS = {
+    "comparison": (
+        "Comparison",
+        "Mean return over the {window}, on paired seeds. Gain is 100 (algorithm - baseline) / |baseline|. p is from "
+        "the two-sided Wilcoxon signed-rank test, and Holm's correction runs over each pair's environments.",
+    ),
+    "summary": ("Summary", "Mean return over the {window}, and the means of the other measures, over all seeds."),
+    "aggregate": (
+        "Atari aggregates",
+        "Human-normalised scores (0 is random, 1 is human), with 95% stratified bootstrap intervals. Best and Above "
+        "human count games.",
+    ),
+    "improvement": (
+        "Probability of improvement",
+        "The chance that a run beats one of the baseline's in a random environment, with its 95% interval.",
+    ),
+    "runtime": ("Run times", "Mean seconds of a run, on paired seeds. Gain is in speed: 100 (baseline - new) / new."),
+    "diagnostics": ("Churn, action gap and entropy", "Each run's mean over training, tested as the returns are."),
+    "published_returns": (
+        "Beside the ES-C51 paper's returns",
+        "Table 3 of Tandon, Vamplew and Foale, over the last 10% of episodes. Its budgets are inferred from its "
+        "settings and run times; its text speaks of 0.75M steps.",
+    ),
+    "published_runtime": (
+        "Beside the ES-C51 paper's run times",
+        "Seconds, from Table 2 of Tandon, Vamplew and Foale, on their hardware and with budgets inferred.",
+    ),
+    "published_dopamine": (
+        "Beside Dopamine's returns",
+        "Means of Google Dopamine's five published runs a game, with sticky actions, at the budget nearest to ours.",
+    ),
+    "published_aggregate": (
+        "Beside Dopamine's aggregates",
+        "Human-normalised scores over the games of the table beside Dopamine's returns, from each game's mean.",
+    ),
+    "scores": ("Runs", "Each run's mean return over the {window}, and its mean diagnostics over training."),
+    "left_out": ("Left out", "What was found and not used."),
+}
+
+
+def _shown(data: pd.DataFrame) -> pd.DataFrame:
+    """Every column of COLUMNS that the data can fill."""
+    shown = {
+        heading: [show(*row) for row in data[columns].itertuples(index=False)]
+        for heading, (show, *columns) in COLUMNS.items()
+        if set(columns) <= set(data) and data[columns[0]].notna().any()
+    }
+    if "Environment" in shown:  # an id already shows its type
+        shown.pop("Type", None)
+    return pd.DataFrame(shown)
+
+
+def table(name: str, data: pd.DataFrame, window: str = "", shown: pd.DataFrame | None = None) -> Table:
+    title, caption = HEADINGS[name]
+    return Table(name, title, caption.format(window=window), data, _shown(data) if shown is None else shown)
+
+
+def summarise(scores: pd.DataFrame) -> pd.DataFrame:
+    cells = scores.drop(columns=["seed", "source"]).groupby(["env_id", "algorithm"], sort=False)
+    moments = cells["score"].agg(seeds="count", mean="mean", std="std")
+    return moments.join(cells.mean().drop(columns="score")).reset_index()
+
+
+def left_out_table(left_out: LeftOut) -> Table:
+    data = pd.DataFrame(left_out, columns=["source", "reason"], dtype=object)
+    return table("left_out", data, shown=data.rename(columns=str.capitalize))
+
+
+def _side_by_side(name: str, beside: pd.DataFrame) -> Table:
+    """A row for each environment, with each figure's budget next to it."""
+    cells: dict[str, dict[str, str]] = {}
+    for label, row in zip(published.labels(beside), beside.itertuples(), strict=True):
+        budget = "" if math.isnan(row.steps) else f" at {published.budget_label(row.steps)}"
+        cells.setdefault(row.env_id, {"Environment": row.env_id})[label] = number(row.mean) + budget
+    return table(name, beside, shown=pd.DataFrame(cells.values()).fillna("n/a"))
+
+
+def published_tables(scores: pd.DataFrame, seed: int) -> list[Table]:
+    besides = {
+        "published_returns": published.beside_paper(scores, "score"),
+        "published_runtime": published.beside_paper(scores, "seconds"),
+        "published_dopamine": published.beside_dopamine(scores),
+    }
+    tables = [_side_by_side(name, beside) for name, beside in besides.items() if len(beside)]
+    if len(dopamine := besides["published_dopamine"]):
+        means = dopamine.assign(algorithm=published.labels(dopamine), score=dopamine["mean"].astype(float))
+        budgets = means.groupby("algorithm")["steps"].max()
+        totals = aggregate(means, seed).join(budgets, on="algorithm")
+        tables.append(table("published_aggregate", totals.drop(columns=with_bounds("iqm"))))
+    return tables
