@@ -42,18 +42,8 @@ class Run:
     job: Job
 
     @property
-    def wants_gpu(self) -> bool:
-        return self.script.ATARI and self.args.cuda
-
-    @property
     def memory_bytes(self) -> int:
         return self.script.replay_bytes(self.args) + OVERHEAD_BYTES[self.script.ATARI]
-
-    def job_with_threads(self, threads: int) -> Job:
-        """Left alone, each Atari run would take all the cores that it shares with the others."""
-        if not self.script.ATARI or self.args.threads:
-            return self.job
-        return dataclasses.replace(self.job, command=[*self.job.command, "--threads", str(threads)])
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> SweepError:
@@ -126,7 +116,10 @@ def expand(block: Table, folder: Path, log_dir: Path) -> Iterator[Run]:
     for path, variant in itertools.product(paths, variants):
         script = import_script(path)
         try:
-            words = flag_words(script, block["flags"] | flag_table(f"variants.{variant}", variants[variant]))
+            flags = block["flags"] | flag_table(f"variants.{variant}", variants[variant])
+            if not script.ATARI:  # its small network isn't worth a GPU, and dozens of runs would fill one
+                flags.setdefault("cuda", False)
+            words = flag_words(script, flags)
             if variant != "default":
                 words += option("exp_name", f"{path.stem}-{variant}")
             words += [*option("log_dir", log_dir), "--resume"]
@@ -157,6 +150,8 @@ def option(name: str, value: object) -> list[str]:
         return [f"--{flag}" if value else f"--no-{flag}"]
     if isinstance(value, dict | list):
         raise SweepError(f"the flag {name!r} takes one value; to try several, make a variant for each")
+    if "\n" in str(value):
+        raise SweepError(f"the flag {name!r} has a line break in its value, {value!r}")
     # Joined to its flag, a value with a leading dash can't be taken for another flag.
     return [f"--{flag}={value}"] if str(value).startswith("-") else [f"--{flag}", str(value)]
 

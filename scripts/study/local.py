@@ -1,5 +1,6 @@
 """`run`: share this machine's cores, GPUs and memory among the runs, and show their progress."""
 
+import itertools
 import os
 import sys
 import time
@@ -69,12 +70,17 @@ class Progress:
 
 def run_here(runs: list[Run], due: list[Status], jobs: int | None) -> int:
     cores = count_cores()
-    gpus = visible_gpus() if any(run.wants_gpu for run in runs) else []
+    gpus = visible_gpus() if any(run.args.cuda for run in runs) else []
     # Sized by all the runs, not by those that are left, so a resumed run keeps its thread count and its rounding.
     jobs = min(len(runs), jobs or default_jobs(runs, cores, len(gpus), psutil.virtual_memory().available))
-    slots = [{"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {} for slot in range(jobs)]
-    todo = [status.run.job_with_threads(max(1, cores // jobs)) for status in due]
-    print(f"Running {len(todo)}, {min(jobs, len(todo))} at a time; logs: {todo[0].log.parent}", file=sys.stderr)
+    # Left alone, each Atari run would take all the cores.
+    slots = [{"OMP_NUM_THREADS": str(max(1, cores // jobs))} for _ in range(jobs)]
+    for slot, gpu in zip(slots, itertools.cycle(gpus)):
+        slot["CUDA_VISIBLE_DEVICES"] = gpu
+    todo = [status.run.job for status in due]
+    logs = todo[0].log.parent
+    logs.mkdir(parents=True, exist_ok=True)  # a folder that can't be made is refused before any progress shows
+    print(f"Running {len(todo)}, {min(jobs, len(todo))} at a time; logs: {logs}", file=sys.stderr)
     progress = Progress(due)
     with progress.bar:
         return run_jobs(todo, slots, progress.on_end, progress.on_poll)

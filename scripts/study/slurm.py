@@ -92,7 +92,7 @@ def plan_arrays(runs: list[Run], request: Request, limit: int) -> Iterator[Array
     """An array's tasks all get the same resources, so classic control, Atari on CPUs and Atari on GPUs go apart."""
     kinds: dict[tuple[bool, bool], list[Run]] = {}
     for run in runs:
-        kinds.setdefault((run.script.ATARI, run.wants_gpu and request.gres != "none"), []).append(run)
+        kinds.setdefault((run.script.ATARI, run.args.cuda and request.gres != "none"), []).append(run)
     for (atari, gpu), alike in sorted(kinds.items()):
         together = min(request.runs_per_gpu, len(alike)) if gpu else 1
         cpus = request.cpus or max(run.args.threads or (2 if atari else 1) for run in alike)
@@ -101,7 +101,7 @@ def plan_arrays(runs: list[Run], request: Request, limit: int) -> Iterator[Array
             "mem": request.mem or f"{math.ceil(together * max(run.memory_bytes for run in alike) / 2**30)}G",
             "gres": request.gres if gpu else None,
         }
-        for tasks in chunks(chunks([run.job_with_threads(cpus) for run in alike], together), limit):
+        for tasks in chunks(chunks([run.job for run in alike], together), limit):
             yield Array(tasks, resources)
 
 

@@ -26,13 +26,14 @@ class Status:
 
 
 def read_status(run: Run, queued: Container[str] = ()) -> Status:
-    job, folder = run.job, run.script.find_run(run.args)
-    saved: dict[str, Any] = {"state": "stopped" if folder else "missing", "step": 0}
+    job = run.job
+    try:
+        folder = run.script.find_run(run.args)
+    except run.script.UsageError as error:  # one damaged folder mustn't hide the rest of the study
+        return Status(run, "failed", 0, str(error))
+    saved: dict[str, Any] = {"state": "running" if folder else "missing", "step": 0}
     if folder and (folder / "status.json").exists():
-        try:
-            saved = json.loads((folder / "status.json").read_bytes())
-        except ValueError:
-            saved = {"state": "failed", "step": 0, "error": "status.json is damaged"}
+        saved = json.loads((folder / "status.json").read_bytes())
     state, step = saved["state"], saved["step"]
     if state == "finished":
         return Status(run, state, step)

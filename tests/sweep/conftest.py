@@ -1,11 +1,12 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
+from slurm_cluster import PROGRAMS, running_cluster
 
 from scripts.study.cli import main
 
@@ -46,14 +47,6 @@ class Study:
         files = sorted(self.runs.glob(f"{pattern}/launches.jsonl"))
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
-    @staticmethod
-    def wait_for(condition, seconds=30):
-        deadline = time.monotonic() + seconds
-        while not (result := condition()):
-            assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-            time.sleep(seconds / 300)
-        return result
-
 
 @pytest.fixture
 def study(tmp_path, monkeypatch, capsys):
@@ -68,3 +61,13 @@ def study(tmp_path, monkeypatch, capsys):
     for process in study.processes:
         process.terminate()
         process.communicate()
+
+
+@pytest.fixture
+def cluster():
+    absent = [program for program in PROGRAMS if not shutil.which(program)]
+    if absent or os.geteuid():
+        reason = f"needs slurm-wlm and munge: no {', '.join(absent)}" if absent else "starting SLURM needs root"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with running_cluster():
+        yield

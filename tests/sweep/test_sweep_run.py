@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
+from slurm_cluster import wait_for
 
 from scripts.study import local
 
@@ -38,7 +39,7 @@ def test_failures_are_named_with_their_logs_and_spare_the_rest(study):
 def test_a_signal_saves_the_runs_and_the_same_command_continues(study, send, number):
     study.grid(envs=["Wait"], seeds=[1, 2, 3])
     sweep = study.start("run", "--jobs", "2")
-    study.wait_for(lambda: study.sweep("status").stdout.count(" 25%") == 2)
+    wait_for(lambda: study.sweep("status").stdout.count(" 25%") == 2)
     assert list(study.states().values()) == ["running", "running", "missing"]
     send(sweep.pid, number)
     assert sweep.wait(10) == 75
@@ -52,9 +53,9 @@ def test_a_signal_saves_the_runs_and_the_same_command_continues(study, send, num
 def test_two_sweeps_share_a_grid(study):
     study.grid(envs=["Wait"], seeds=[1, 2])
     first = study.start("run", "--jobs", "1")
-    study.wait_for(study.launches)
+    wait_for(study.launches)
     second = study.start("run", "--jobs", "1")
-    study.wait_for(lambda: len(study.launches()) == 2)
+    wait_for(lambda: len(study.launches()) == 2)
     assert study.sweep("run").stderr == "Not starting: 2 running\n"
     first.terminate()
     assert first.wait(10) == 75
@@ -71,7 +72,7 @@ def test_the_lock_tells_a_run_started_by_hand_from_a_killed_one(study):
     with FileLock(folder / "lock"):
         assert study.sweep("run").stderr == "Not starting: 1 running\n"
     assert study.states() == {"Done__toy__1": "stopped"}
-    (folder / "status.json").write_text("")
+    (folder / "damaged").touch()
     assert "status.json is damaged" in study.sweep("status").stdout
 
 
@@ -81,7 +82,7 @@ def test_atari_runs_share_the_cores_and_gpus(study, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     study.grid(scripts=["toy_atari.py"], seeds=[1, 2, 3, 4])
     assert study.sweep("run", "--jobs", "4").returncode == 0
-    assert [(launch["gpu"], launch["threads"]) for launch in study.launches()] == [("3", 2), ("5", 2)] * 2
+    assert [(launch["gpu"], launch["cores"]) for launch in study.launches()] == [("3", "2"), ("5", "2")] * 2
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,8 @@ def folder_of(args):
 
 
 def find_run(args):
+    if (folder_of(args) / "damaged").exists():
+        raise UsageError("status.json is damaged")
     return folder_of(args) if folder_of(args).exists() else None
 
 
@@ -65,7 +67,8 @@ def main(args):
     folder = folder_of(args)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "launches.jsonl").open("a") as launches:
-        print(json.dumps(vars(args) | {"gpu": os.environ.get("CUDA_VISIBLE_DEVICES")}), file=launches)
+        slot = {"gpu": os.environ.get("CUDA_VISIBLE_DEVICES"), "cores": os.environ.get("OMP_NUM_THREADS")}
+        print(json.dumps(vars(args) | slot), file=launches)
 
     def save(state, step):
         (folder / "draft").write_text(json.dumps({"state": state, "step": step, "error": "the loss is NaN"}))
