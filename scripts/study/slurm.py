@@ -154,12 +154,12 @@ def submit(runs: list[Run], request: Request, name: str, log_dir: Path) -> None:
         draft = manifest.with_suffix(".draft")
         draft.write_text(text)
         draft.replace(manifest)
+        job_id = call(*command).split()[-1].split(";")[0]
+        manifest.with_name(f"{job_id}.job").write_text(text)
         jobs = [job for task in array.tasks for job in task]
         for job in jobs:
             job.failure.unlink(missing_ok=True)
-        job_id = call(*command).split()[-1].split(";")[0]
-        manifest.with_name(f"{job_id}.job").write_text(text)
-        print(f"Submitted job {job_id}: {len(jobs)} runs in {len(tasks)} tasks", flush=True)
+        print(f"Submitted job {job_id}: runs {len(jobs)}, tasks {len(tasks)}", flush=True)
 
 
 def run_task(manifest: Path) -> int:
@@ -168,8 +168,8 @@ def run_task(manifest: Path) -> int:
     saved = json.loads(manifest.read_bytes())
     commands = saved["tasks"][int(os.environ["SLURM_ARRAY_TASK_ID"])]
     jobs = [Job(name, command, Path(saved["log_dir"])) for name, command in commands.items()]
-    # A requeue is for the runs that were stopped, not for one that crashed beside them.
-    jobs = [job for job in jobs if not job.failure.exists()]
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)):  # a requeue isn't for a run that crashed beside the others
+        jobs = [job for job in jobs if not job.failure.exists()]
 
     def report(job: Job, outcome: str) -> None:
         print(f"{outcome}: {job.name}; log: {job.log}", flush=True)

@@ -13,7 +13,7 @@ LEARNERS = """
 scripts = ["es_c51"]
 envs = ["sweep_slow_env:SlowPole-v0"]
 seeds = [1, 2, 3]
-flags = { total_timesteps = 4000, learning_starts = 20, buffer_size = 100, checkpoint_minutes = 0.02 }
+flags = { total_timesteps = 3000, learning_starts = 20, buffer_size = 100, checkpoint_minutes = 0.02 }
 """
 
 
@@ -54,7 +54,7 @@ def test_a_study_survives_the_cluster(study, cluster, monkeypatch):
     [unwarned] = submit(study, "--seed=2", "--time=1", "--", "--signal=B:CONT@10", grid="learners.toml")
     [preempted] = submit(study, "--partition=spare", grid="learners.toml")
     assert submit(study, grid="learners.toml") == []
-    Path("learners.toml").write_text(LEARNERS.replace("4000", "5000"))  # too late to reach the queued jobs
+    Path("learners.toml").write_text(LEARNERS.replace("3000", "5000"))  # too late to reach the queued jobs
 
     study.grid(envs=["Crash", "Die", "Wait", "Done"])
     toys, _ = submit(study)  # the cluster's arrays hold 3 tasks
@@ -76,11 +76,13 @@ def test_a_study_survives_the_cluster(study, cluster, monkeypatch):
     assert restarts(f"{preempted}_0") == 0
     slurm("sbatch", "--cpus-per-task=14", "--mem=1", "--output=/dev/null", "--wrap=true")  # 13 cores are free
 
+    Path("learners.toml").write_text(LEARNERS)
+    monkeypatch.setenv("SLOW_WHILE", "")
+    assert study.sweep("run", "--log-dir", str(unbroken), grid="learners.toml").returncode == 0
+
     for array in preempted, warned, unwarned:
         wait_for(lambda array=array: restarts(f"{array}_0"), 120)
     slow.unlink()
-    Path("learners.toml").write_text(LEARNERS)
-    assert study.sweep("run", "--log-dir", str(unbroken), grid="learners.toml").returncode == 0
     wait_for(lambda: not slurm("squeue", "--noheader"), 120)
 
     assert "TIME LIMIT" not in (runs / "sweep" / "slurm" / f"{warned}_0.out").read_text()

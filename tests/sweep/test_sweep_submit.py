@@ -63,7 +63,7 @@ def test_arrays_split_at_the_limit_and_keep_the_throttle(study, program, config)
 
 def test_a_repeat_leaves_out_what_is_still_queued(study, program):
     study.grid(seeds=[1, 2])
-    assert study.sweep("submit").stdout == "Submitted job 7: 2 runs in 2 tasks\n"
+    assert study.sweep("submit").stdout == "Submitted job 7: runs 2, tasks 2\n"
     program("squeue", "echo '7 1'; echo '8 0'; echo '9 N/A'")
     assert study.states() == {"Done__toy__1": "missing", "Done__toy__2": "queued"}
     assert study.sweep("run").returncode == 0
@@ -78,7 +78,8 @@ def test_a_requeued_task_ignores_the_grid_and_its_crashed_run(study, program):
     study.sweep("submit", "--runs-per-gpu", "2")
     study.grid("flags.note = 'after'", scripts=["toy_atari.py"], envs=["Crash", "Done"])
     task = (study.folder / "sbatch.args").read_text().splitlines()[-4:]
-    codes = [subprocess.run(task, env=os.environ | {"SLURM_ARRAY_TASK_ID": "0"}).returncode for _ in range(2)]
+    turns = ({"SLURM_ARRAY_TASK_ID": "0", "SLURM_RESTART_COUNT": count} for count in "01")
+    codes = [subprocess.run(task, env=os.environ | turn).returncode for turn in turns]
     assert codes == [1, 0]
     assert [launch["note"] for launch in study.launches("Crash*")] == ["before"]
     study.sweep("submit")
@@ -87,10 +88,11 @@ def test_a_requeued_task_ignores_the_grid_and_its_crashed_run(study, program):
 
 
 def test_refusals(study, program, monkeypatch):
-    study.grid()
+    study.grid(envs=["Refuse"])
+    study.sweep("run")
     program("sbatch", "echo 'sbatch: error: invalid partition' >&2; exit 1")
     assert "invalid partition" in study.refusal("submit", "--partition", "nope")
-    assert study.states() == {"Done__toy__1": "missing"}
+    assert study.states() == {"Refuse__toy__1": "failed"}
     assert "no such sbatch script" in study.refusal("submit", "--sbatch-script", "nope")
     assert "backslash" in study.refusal("submit", "--log-dir", "a\\b")
     monkeypatch.setenv("PATH", "")
