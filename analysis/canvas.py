@@ -17,9 +17,9 @@ T = TypeVar("T")
 Styles = dict[str, dict[str, Any]]
 
 WIDTH, PAGE_HEIGHT = 7.2, 9.0  # inches of print on a page
-# Okabe and Ito's colours, with Tol's indigo for the yellow that is faint on white. The lengths of the three lists
+# Okabe and Ito's colours, with Tol's olive for the yellow that is faint on white. The lengths of the three lists
 # share no factor, so dashes and markers tell algorithms apart in grey, and after the colours run out.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#332288"]
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933"]
 DASHES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2.5, 1))]
 MARKERS = "os^Dv<P"
 STYLE: dict[Any, Any] = {
@@ -106,14 +106,16 @@ def env_sheets(name: str, env_ids: Sequence[str], draw: Callable[[Axes, str], No
     """Pages with a panel for each environment."""
     rows = env_rows(env_ids)
     columns = max(map(len, rows))
-    width, height = {1: (4.5, 2.7), 2: (WIDTH, 2.4), 3: (WIDTH, 1.9)}.get(columns, (WIDTH, 1.4))
+    width, height = {1: (4.5, 2.7), 2: (WIDTH, 2.4), 3: (WIDTH, 2.2)}.get(columns, (WIDTH, 1.4))
     for page_name, page in pages(name, rows, int(PAGE_HEIGHT / height)):
         figure = sheet(width, height * len(page) + 0.35)
         grid = figure.add_gridspec(len(page), columns)
         for i, row in enumerate(page):
             for j, env_id in enumerate(row):
                 axes = figure.add_subplot(grid[i, j])
-                axes.set_title(wrap(env_id, 104 // columns), size=7 if columns > 3 else 8, y=1)
-                axes.locator_params(nbins=4)
+                # A long title leans over its own tick labels, and not over the edge of the page.
+                side: Any = "right" if len(env_id) > 88 // columns else "center"
+                axes.set_title(wrap(env_id, 108 // columns), loc=side, size=7 if columns > 3 else 8, y=1)
+                axes.locator_params(nbins=4 if columns > 2 else 6, min_n_ticks=3)
                 draw(axes, env_id)
         yield page_name, figure

@@ -1,5 +1,6 @@
 """Algorithm against baseline in each environment, with seeds paired by number."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -17,9 +18,9 @@ MOMENTS = ["mean", "std", "baseline_mean", "baseline_std"]
 def _meetings(scores: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[tuple[Pair, str, pd.DataFrame, pd.DataFrame]]:
     """Both sides' runs, by seed, for each pair and each environment that they share."""
     cells = {key: runs.set_index("seed") for key, runs in scores.groupby(["algorithm", "env_id"])}
-    env_ids = sorted(set(scores["env_id"]), key=describe)
+    envs = sorted(map(describe, set(scores["env_id"])), key=lambda env: (env.atari, env.variant, env.group, env.id))
     for name, baseline in pairs:
-        for env_id in sorted(env_ids, key=lambda env_id: (describe(env_id).atari, describe(env_id).variant)):
+        for env_id in (env.id for env in envs):
             if (name, env_id) in cells and (baseline, env_id) in cells:
                 yield (name, baseline), env_id, cells[name, env_id], cells[baseline, env_id]
 
@@ -88,11 +89,14 @@ def pairing_notes(scores: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[str]:
 
 def power_notes(comparison: pd.DataFrame) -> Iterator[str]:
     """Where the test can't reach significance, whatever the scores."""
+    limits = defaultdict(list)
     for (name, baseline), rows in comparison.dropna(subset="p_value").groupby(PAIR, sort=False):
         best = rows["seeds"].map(stats.smallest_p)
-        start = f"{name} against {baseline}: too few seeds for any result to be significant"
+        pair = f"{name} against {baseline}"
         if (weak := best >= stats.ALPHA).any():
             where = "" if weak.all() else f" in {', '.join(rows['env_id'][weak])}"
-            yield f"{start}{where}. The test needs 6 paired seeds to reach p < {stats.ALPHA}."
+            limits[f"{where}, as p < {stats.ALPHA} takes 6 paired seeds"].append(pair)
         if not weak.all() and best.min() * len(rows) >= stats.ALPHA:
-            yield f"{start} after Holm's correction over {len(rows)} environments."
+            limits[f" after Holm's correction over {len(rows)} environments"].append(pair)
+    for limit, pairs in limits.items():
+        yield f"There are too few seeds for any result to be significant{limit}: {', '.join(pairs)}."

@@ -6,8 +6,8 @@ import numpy as np
 
 from .run import Series
 
-BINS = 100
-POINTS_IN_A_BIN = 3  # the fewest, on average, so that a short run isn't drawn as noise
+BINS = 80
+POINTS_IN_A_BIN = 5  # the fewest, on average, so that a short run isn't drawn as noise
 
 
 def binned(runs: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:

@@ -46,19 +46,21 @@ def _curves(study: Study, measure: str, looks: Styles, seed: int) -> Iterator[Pi
         axes.xaxis.set_major_formatter(lambda step, _: short_count(step))
 
     stem, label = CURVES[measure]
+    drawn = {run.algorithm for run in runs}
     for name, figure in env_sheets(stem, list(by_env), draw):
         figure.supxlabel("Agent steps")
         figure.supylabel(label)
-        legend(figure, {name: looks[name] for name in sorted({run.algorithm for run in runs})}, marker="")
+        legend(figure, {name: look for name, look in looks.items() if name in drawn}, marker="")
         yield save(name, f"{label} over training: the mean over seeds, with its 95% bootstrap band.", figure)
 
 
 def _returns(scores: pd.DataFrame, looks: Styles, window: str) -> Iterator[Picture]:
     def draw(axes: Axes, env_id: str) -> None:
-        cells = scores[scores["env_id"] == env_id].groupby("algorithm")["score"]
+        cells = scores[scores["env_id"] == env_id].groupby("algorithm", sort=False)["score"]
         for x, (algorithm, values) in enumerate(cells):
             offsets = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]
-            axes.plot(x + offsets, values, markersize=3.5, mew=0, alpha=0.85, **(looks[algorithm] | {"linestyle": ""}))
+            colour, marker = looks[algorithm]["color"], looks[algorithm]["marker"]
+            axes.plot(x + offsets, values, marker, color=colour, markersize=4, mew=0, alpha=0.85)
             axes.plot([x - 0.35, x + 0.35], [values.mean()] * 2, color="black", linewidth=0.9)
         axes.set(xticks=[], xlim=(-0.7, len(cells) - 0.3))
 
@@ -89,8 +91,8 @@ def _boxes(axes: Axes, rows: pd.DataFrame, looks: Styles) -> None:
         offsets = np.linspace(-0.2, 0.2, len(gains) + 2)[1:-1]
         axes.plot(gains, y + offsets, "o", markersize=3, mew=0, color=looks[name]["color"])
     axes.axvline(0, color=GREY, linewidth=0.8)
-    axes.set_yticks(range(1, len(groups) + 1), [wrap(group, 20) for group in groups])
-    axes.set(ylim=(len(groups) + 0.6, 0.4), xlabel=wrap(f"Improvement of {name} on {baseline} (%)", 48))
+    axes.set_yticks(range(1, len(groups) + 1), [group.replace(" (", "\n(") for group in groups])
+    axes.set(ylim=(len(groups) + 0.6, 0.4), xlabel=wrap(f"{name} against {baseline} (%)", 48))
 
 
 def _summary(pairs: list[pd.DataFrame], looks: Styles) -> Iterator[Picture]:
@@ -133,7 +135,7 @@ def _improvements(pairs: list[pd.DataFrame], looks: Styles) -> Iterator[Picture]
 def _profiles(scores: pd.DataFrame, looks: Styles, seed: int) -> Iterator[Picture]:
     panels = []
     for group, atari, runs in by_group(scores):
-        if not atari:
+        if not atari and runs["score"].nunique() > 1:
             lowest, highest = (runs.groupby("env_id")["score"].transform(end) for end in ("min", "max"))
             runs = runs.assign(normalised=((runs["score"] - lowest) / (highest - lowest)).fillna(1))
         if runs["normalised"].notna().any():
@@ -146,8 +148,8 @@ def _profiles(scores: pd.DataFrame, looks: Styles, seed: int) -> Iterator[Pictur
     for index, (group, atari, runs) in enumerate(panels, 1):
         axes = figure.add_subplot(lines, columns, index, ylim=(-0.02, 1.02))
         # A few games score tens of times the human level, and would squeeze the rest against the axis.
-        low, high = min(0, runs["normalised"].quantile(0.02)), runs["normalised"].quantile(0.9 if atari else 1)
-        thresholds = np.linspace(low, high if high > low else low + 1, 101)
+        low, high = np.clip(runs["normalised"].min(), -0.5, 0), min(runs["normalised"].max(), 8)
+        thresholds = np.linspace(low, high if high > low else low + 1, 201)
         for algorithm in runs["algorithm"].unique():
             games = list(strata(runs, algorithm, "normalised").values())
             resampled = stats.profile(stats.resample(games, np.random.default_rng(seed)), thresholds)
@@ -158,7 +160,7 @@ def _profiles(scores: pd.DataFrame, looks: Styles, seed: int) -> Iterator[Pictur
         axes.set_xlabel("Human-normalised score" if atari else "Score (worst run 0, best 1)")
     figure.supylabel("Share of runs above the score")
     legend(figure, looks, marker="")
-    yield save("profiles", "Performance profiles, with 95% stratified bootstrap bands.", figure)
+    yield save("profiles", "Performance profiles, with 95% stratified bootstrap bands, up to a score of 8.", figure)
 
 
 def draw_figures(study: Study, comparison: pd.DataFrame, options: ReportOptions) -> list[Picture]:

@@ -26,6 +26,11 @@ def _variant(name: str) -> tuple[str, str]:
     return head, "".join(tail)
 
 
+def name_order(name: str) -> tuple[str, str]:
+    """Sorts the algorithms of one variant next to each other."""
+    return _variant(name)[1], name
+
+
 def _named(wanted: str, algorithms: Sequence[str], within_variants: bool) -> list[str]:
     # A name that was split by its settings, as in "QL-C51 (gamma=0.9)", stands for all its parts.
     return [
@@ -43,7 +48,8 @@ def choose_pairs(algorithms: Sequence[str], wanted: Sequence[str], mode: str, no
         if wanted and not found:
             raise UserError(f"--baseline {name} has no usable runs; choose from: {', '.join(algorithms)}")
         baselines += found
-    ordered = dict.fromkeys([*baselines, *algorithms])
+    # In a pair without a baseline, a variant of the default one plays that part.
+    ordered = dict.fromkeys([*baselines, *_named(DEFAULT_BASELINE, algorithms, True), *algorithms])
     pairs = [(name, baseline) for baseline, name in combinations(ordered, 2)]
     if baselines and mode != "all":
         pairs = [pair for pair in pairs if pair[1] in baselines]

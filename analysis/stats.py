@@ -64,7 +64,8 @@ def probability_of_improvement(new: Strata, old: Strata) -> np.ndarray:
 
 def profile(strata: Strata, thresholds: np.ndarray) -> np.ndarray:
     """The share of runs above each threshold, with every environment weighted alike."""
-    return sum(((runs[..., None] > thresholds).mean(-2) for runs in strata), np.zeros(1)) / len(strata)
+    shares = ((runs[..., None] > thresholds).mean(-2) for runs in strata)
+    return sum(shares, start=np.zeros(1)) / len(strata)
 
 
 def resample(strata: Strata, rng: np.random.Generator) -> Strata:

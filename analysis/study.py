@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pandas as pd
 
 from .discover import LeftOut, discover
 from .envs import describe
 from .errors import UserError
+from .names import name_order
 from .options import ReportOptions
 from .run import MEASURES, Run, Unusable
 from .text import one_line
@@ -23,7 +25,7 @@ class Study:
 
     @property
     def algorithms(self) -> list[str]:
-        return sorted({run.algorithm for run in self.runs})
+        return sorted({run.algorithm for run in self.runs}, key=name_order)
 
 
 def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
@@ -57,11 +59,15 @@ def _split_by_settings(runs: list[Run], notes: list[str]) -> list[Run]:
     return [renamed(run) if run.settings else run for run in runs]
 
 
+def _merit(run: Run) -> tuple[bool, float, str]:
+    """A folder's name ends with its launch time, so the latest wins a tie. Rows keep their order, below folders."""
+    return (run.finished, run.steps, Path(run.source).name) if run.series else (True, 0, "")
+
+
 def _without_duplicates(runs: list[Run], left_out: LeftOut) -> list[Run]:
     kept = []
     for same in grouped(runs, lambda run: (run.algorithm, run.env_id, run.seed)):
-        # The sort is stable, and folders sort by their launch time, so the latest wins a tie.
-        *others, best = sorted(same, key=lambda run: (run.finished, run.steps if run.series else 0))
+        *others, best = sorted(same, key=_merit)
         left_out += [(run.source, f"duplicate of {best.source}") for run in others]
         kept.append(best)
     return kept
@@ -109,6 +115,6 @@ def load_study(options: ReportOptions, notes: list[str]) -> Study:
     for pool in grouped(runs, _pool):
         if len({run.code for run in pool if run.code}) > 1:
             notes.append("{} in {} pools runs from different versions of its script.".format(*_pool(pool[0])))
-    runs.sort(key=lambda run: (describe(run.env_id), run.algorithm, run.seed))
+    runs.sort(key=lambda run: (describe(run.env_id), name_order(run.algorithm), run.seed))
     rows = [vars(run) | run.measures for run in runs]
     return Study(runs, pd.DataFrame(rows, columns=["algorithm", "env_id", "seed", *MEASURES, "source"]), left_out)
