@@ -141,7 +141,7 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # `list | head`; the redirection keeps Python's last flush from failing too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (SweepError, OSError) as error:
+    except (SweepError, OSError, UnicodeError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -66,12 +66,15 @@ def jobs_folder(log_dir: Path) -> Path:
 
 def queued_names(log_dir: Path) -> set[str]:
     """The names of the runs that belong to a waiting or running task."""
-    manifests = {path.stem: path for path in jobs_folder(log_dir).glob("*.job")}
-    if not manifests or not shutil.which("squeue"):  # without SLURM, the folder was copied from a cluster
+    tasks = {
+        f"{path.stem}_{index}": task
+        for path in jobs_folder(log_dir).glob("*.job")
+        for index, task in enumerate(json.loads(path.read_bytes())["tasks"])
+    }
+    if not tasks or not shutil.which("squeue"):  # without SLURM, the folder was copied from a cluster
         return set()
-    rows = map(str.split, call("squeue", "--me", "--all", "--array", "--noheader", "--format=%F %K").splitlines())
-    tasks = {array: json.loads(path.read_bytes())["tasks"] for array, path in manifests.items()}
-    return {name for array, index in rows if array in tasks and index.isdigit() for name in tasks[array][int(index)]}
+    listed = call("squeue", "--me", "--all", "--array", "--noheader", "--format=%F_%K").split()
+    return {name for task_id in listed for name in tasks.get(task_id, ())}
 
 
 def array_limit(dry_run: bool) -> int:

@@ -52,7 +52,7 @@ def test_a_study_survives_the_cluster(study, cluster, monkeypatch):
     # Seed 1 is warned of its time limit. Seed 2 gets no usable warning, only the limit's SIGTERM. Seed 3 is pre-empted.
     [warned] = submit(study, "--seed=1", "--time=1", "--", "--signal=B:USR1@10", grid="learners.toml")
     [unwarned] = submit(study, "--seed=2", "--time=1", "--", "--signal=B:CONT@10", grid="learners.toml")
-    [preempted] = submit(study, "--partition=spare", grid="learners.toml")
+    [preempted] = submit(study, "--partition=spare", "--mem=40G", grid="learners.toml")
     assert submit(study, grid="learners.toml") == []
     Path("learners.toml").write_text(LEARNERS.replace("3000", "5000"))  # too late to reach the queued jobs
 
@@ -74,7 +74,7 @@ def test_a_study_survives_the_cluster(study, cluster, monkeypatch):
     killed_at = checkpoint_step(runs, 3)
     wait_for(lambda: checkpoint_step(runs, 3) > killed_at + 40, 60)
     assert restarts(f"{preempted}_0") == 0
-    slurm("sbatch", "--cpus-per-task=14", "--mem=1", "--output=/dev/null", "--wrap=true")  # 13 cores are free
+    slurm("sbatch", "--mem=40G", "--output=/dev/null", "--wrap=true")  # the node has room for only one such job
 
     Path("learners.toml").write_text(LEARNERS)
     monkeypatch.setenv("SLOW_WHILE", "")

@@ -64,7 +64,7 @@ def test_arrays_split_at_the_limit_and_keep_the_throttle(study, program, config)
 def test_a_repeat_leaves_out_what_is_still_queued(study, program):
     study.grid(seeds=[1, 2])
     assert study.sweep("submit").stdout == "Submitted job 7: runs 2, tasks 2\n"
-    program("squeue", "echo '7 1'; echo '8 0'; echo '9 N/A'")
+    program("squeue", "echo 7_1; echo 8_0; echo 9_N/A")
     assert study.states() == {"Done__toy__1": "missing", "Done__toy__2": "queued"}
     assert study.sweep("run").returncode == 0
     assert [launch["seed"] for launch in study.launches()] == [1]
@@ -83,7 +83,7 @@ def test_a_requeued_task_ignores_the_grid_and_its_crashed_run(study, program):
     assert codes == [1, 0]
     assert [launch["note"] for launch in study.launches("Crash*")] == ["before"]
     study.sweep("submit")
-    program("squeue", "echo '7 0'")
+    program("squeue", "echo 7_0")
     assert study.states() == {"Done__toy_atari__1": "finished", "Crash__toy_atari__1": "queued"}
 
 
