@@ -78,9 +78,14 @@ def queued_names(log_dir: Path) -> set[str]:
 
 
 def array_limit(dry_run: bool) -> int:
-    if dry_run and not shutil.which("scontrol"):
+    try:
+        config = call("scontrol", "show", "config")
+    except (SweepError, FileNotFoundError):
+        if not dry_run:
+            raise
+        print(f"SLURM doesn't answer here, so this assumes arrays of up to {DEFAULT_ARRAY_LIMIT}", file=sys.stderr)
         return DEFAULT_ARRAY_LIMIT
-    limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", call("scontrol", "show", "config"))
+    limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config)
     limit = min(map(int, limits), default=DEFAULT_ARRAY_LIMIT)
     if limit == 0:
         raise SweepError("this cluster allows no job arrays (MaxArraySize is 0)")

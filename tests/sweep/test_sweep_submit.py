@@ -95,6 +95,9 @@ def test_refusals(study, program, monkeypatch):
     assert study.states() == {"Refuse__toy__1": "failed"}
     assert "no such sbatch script" in study.refusal("submit", "--sbatch-script", "nope")
     assert "backslash" in study.refusal("submit", "--log-dir", "a\\b")
+    program("scontrol", "echo 'no controller' >&2; exit 1")
+    assert "no controller" in study.refusal("submit")
+    assert study.sweep("submit", "--dry-run").stdout.startswith("sbatch ")
     monkeypatch.setenv("PATH", "")
     assert "needs SLURM" in study.refusal("submit")
     assert study.sweep("submit", "--dry-run").stdout.startswith("sbatch ")
