@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when called, so that --help is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -18,6 +19,8 @@ def report(options: Annotated[ReportOptions, tyro.conf.arg(name="")]) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a cluster's ASCII locale can't print ±
     try:
         tyro.extras.subcommand_cli_from_dict({"report": report}, args=argv)
     except (UserError, OSError) as error:

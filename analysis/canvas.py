@@ -58,7 +58,7 @@ def styles(algorithms: Sequence[str]) -> Styles:
 
 
 def wrap(text: str, width: int) -> str:
-    return textwrap.fill(text, width, max_lines=4, break_on_hyphens=False)
+    return textwrap.fill(text, width, max_lines=3, break_on_hyphens=False)
 
 
 def pages(name: str, items: Sequence[T], size: int) -> Iterator[tuple[str, Sequence[T]]]:

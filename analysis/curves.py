@@ -6,14 +6,15 @@ import numpy as np
 
 from .run import Series
 
-BINS = 80
-POINTS_IN_A_BIN = 5  # the fewest, on average, so that a short run isn't drawn as noise
+FEWEST_BINS, MOST_BINS = 10, 80
+POINTS_IN_A_BIN = 5  # so that a short run isn't drawn as noise
 
 
 def binned(runs: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
     """The bins' steps, and each run's mean in them as (runs, bins), over the stretch that every run covers."""
     start, end = min(run.steps[0] for run in runs), max(run.steps[-1] for run in runs)
-    count = int(np.clip(min(len(run.steps) for run in runs) // POINTS_IN_A_BIN, 1, BINS))
+    points = min(len(run.steps) for run in runs)
+    count = min(points, max(points // POINTS_IN_A_BIN, FEWEST_BINS), MOST_BINS)
     edges = np.linspace(start, end + 1, count + 1)
     centres, curves = (edges[:-1] + edges[1:]) / 2, []
     for steps, values in runs:

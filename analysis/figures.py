@@ -12,7 +12,6 @@ from .aggregate import by_group, strata
 from .canvas import PAGE_HEIGHT, STYLE, WIDTH, Picture, Styles, env_sheets, legend, pages, save, sheet, styles, wrap
 from .compare import PAIR
 from .curves import binned
-from .options import ReportOptions
 from .study import Study, grouped
 from .text import short_count
 
@@ -83,6 +82,17 @@ def _wins(axes: Axes, rows: pd.DataFrame, looks: Styles) -> None:
     axes.grid(False)
 
 
+def _gain_axis(axes: Axes, gains: pd.Series, label: str) -> None:
+    """A baseline near zero gives a gain of thousands of percent, which would flatten the rest on a linear axis."""
+    if gains.abs().max() > 500:
+        axes.set_xscale("symlog", linthresh=100)
+        axes.locator_params(axis="x", numticks=5)
+        axes.xaxis.set_major_formatter(lambda gain, _: "-" * int(gain < 0) + short_count(abs(gain)))
+        label += ", log scale past 100"
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.set_xlabel(wrap(label, 48))
+
+
 def _boxes(axes: Axes, rows: pd.DataFrame, looks: Styles) -> None:
     name, baseline = rows[PAIR].iloc[0]
     groups = {group: gains.dropna() for group, gains in rows.groupby("group", sort=False)["improvement_pct"]}
@@ -90,13 +100,13 @@ def _boxes(axes: Axes, rows: pd.DataFrame, looks: Styles) -> None:
     for y, gains in enumerate(groups.values(), 1):
         offsets = np.linspace(-0.2, 0.2, len(gains) + 2)[1:-1]
         axes.plot(gains, y + offsets, "o", markersize=3, mew=0, color=looks[name]["color"])
-    axes.axvline(0, color=GREY, linewidth=0.8)
     axes.set_yticks(range(1, len(groups) + 1), [group.replace(" (", "\n(") for group in groups])
-    axes.set(ylim=(len(groups) + 0.6, 0.4), xlabel=wrap(f"{name} against {baseline} (%)", 48))
+    axes.set_ylim(len(groups) + 0.6, 0.4)
+    _gain_axis(axes, rows["improvement_pct"], f"{name} against {baseline} (%)")
 
 
 def _summary(pairs: list[pd.DataFrame], looks: Styles) -> Iterator[Picture]:
-    height = 0.95 + 0.35 * max(rows["group"].nunique() for rows in pairs)
+    height = 1.2 + 0.28 * max(rows["group"].nunique() for rows in pairs)
     for name, page in pages("wins", pairs, int(PAGE_HEIGHT / height)):
         figure = sheet(WIDTH, height * len(page))
         for (left, right), rows in zip(
@@ -108,7 +118,7 @@ def _summary(pairs: list[pd.DataFrame], looks: Styles) -> Iterator[Picture]:
 
 
 def _improvements(pairs: list[pd.DataFrame], looks: Styles) -> Iterator[Picture]:
-    height, columns = 0.95 + 0.13 * max(map(len, pairs)), min(len(pairs), 2)
+    height, columns = 1.1 + 0.13 * max(map(len, pairs)), min(len(pairs), 2)
     for name, page in pages("improvement", pairs, columns * max(1, int(PAGE_HEIGHT / height))):
         lines = -(-len(page) // columns)
         figure = sheet(WIDTH if columns > 1 else 5.5, height * lines)
@@ -118,11 +128,13 @@ def _improvements(pairs: list[pd.DataFrame], looks: Styles) -> Iterator[Picture]
             colours = [looks[algorithm if gain > 0 else baseline]["color"] for gain in rows["improvement_pct"]]
             bars = axes.barh(range(len(rows)), rows["improvement_pct"].fillna(0), 0.7, color=colours)
             stars = (rows[["p_value", "p_holm"]] < stats.ALPHA).sum(axis=1)
-            gains = ["n/a" if np.isnan(gain) else f"{gain:+.1f}" for gain in rows["improvement_pct"]]
+            gains = [
+                "n/a" if np.isnan(gain) else f"{gain:+.{int(abs(gain) < 100)}f}" for gain in rows["improvement_pct"]
+            ]
             axes.bar_label(bars, [gain + "*" * n for gain, n in zip(gains, stars, strict=True)], padding=2, size=6.5)
-            axes.axvline(0, color="black", linewidth=0.8)
+            _gain_axis(axes, rows["improvement_pct"], "Improvement (%)")
             axes.set_yticks(range(len(rows)), [wrap(env_id, 40) for env_id in rows["env_id"]])
-            axes.set(ylim=(-0.7, len(rows) - 0.3), xlabel="Improvement (%)")
+            axes.set_ylim(-0.7, len(rows) - 0.3)
             axes.set_title(wrap(f"{algorithm} against {baseline}", 42))
             axes.use_sticky_edges = False
             axes.margins(x=0.3)
@@ -163,13 +175,13 @@ def _profiles(scores: pd.DataFrame, looks: Styles, seed: int) -> Iterator[Pictur
     yield save("profiles", "Performance profiles, with 95% stratified bootstrap bands, up to a score of 8.", figure)
 
 
-def draw_figures(study: Study, comparison: pd.DataFrame, options: ReportOptions) -> list[Picture]:
+def draw_figures(study: Study, comparison: pd.DataFrame, seed: int) -> list[Picture]:
     looks = styles(study.algorithms)
     pairs = [rows for _, rows in comparison.groupby(PAIR, sort=False)]
     with matplotlib.rc_context(STYLE):
         pictures = [*_summary(pairs, looks), *_improvements(pairs, looks)] if pairs else []
-        pictures += _returns(study.scores, looks, options.window)
-        pictures += _profiles(study.scores, looks, options.seed)
+        pictures += _returns(study.scores, looks, study.window)
+        pictures += _profiles(study.scores, looks, seed)
         for measure in CURVES:
-            pictures += _curves(study, measure, looks, options.seed)
+            pictures += _curves(study, measure, looks, seed)
     return pictures

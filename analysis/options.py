@@ -35,7 +35,3 @@ class ReportOptions:
             raise UserError(f"--last is a share above 0 and at most 1, such as 0.1 for 10%, not {self.last:g}")
         if self.seed < 0:
             raise UserError(f"--seed must be 0 or more, not {self.seed}")
-
-    @property
-    def window(self) -> str:
-        return f"last {100 * self.last:g}% of {self.last_of}"

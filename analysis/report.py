@@ -21,8 +21,8 @@ from .text import one_line
 ALWAYS = ("comparison", "aggregate")
 
 
-def _tables(study: Study, pairs: list[Pair], options: ReportOptions) -> dict[str, Table]:
-    scores, seed = study.scores, options.seed
+def _tables(study: Study, pairs: list[Pair], seed: int) -> dict[str, Table]:
+    scores = study.scores
     improvement = aggregate.improvement(scores, pairs, seed)
     data = {
         "comparison": compare.compare_scores(scores, pairs),
@@ -33,7 +33,7 @@ def _tables(study: Study, pairs: list[Pair], options: ReportOptions) -> dict[str
         "diagnostics": compare.compare_diagnostics(scores, pairs),
         "scores": scores,
     }
-    tables = [table(name, rows, options.window) for name, rows in data.items()]
+    tables = [table(name, rows, study.window) for name, rows in data.items()]
     return {each.name: each for each in [*tables, *published_tables(scores, seed), left_out_table(study.left_out)]}
 
 
@@ -56,12 +56,12 @@ def write_report(options: ReportOptions) -> None:
     notes: list[str] = []
     study = load_study(options, notes)
     pairs = choose_pairs(study.algorithms, options.baseline, options.pairs, notes)
-    tables = _tables(study, pairs, options)
+    tables = _tables(study, pairs, options.seed)
     comparison = tables["comparison"].data
     notes += compare.power_notes(comparison)
     notes += compare.pairing_notes(study.scores, pairs)
     notes += aggregate.coverage_notes(study.scores)
-    pictures = draw_figures(study, comparison, options)
+    pictures = draw_figures(study, comparison, options.seed)
 
     filled = [tables[name] for name in HEADINGS if name in tables and len(tables[name].data)]
     texts = {f"{name}.csv": FORMATS["csv"](tables[name]) for name in ALWAYS}

@@ -22,6 +22,8 @@ class Study:
     scores: pd.DataFrame
     """a row for each run, in the order of environment, algorithm and seed"""
     left_out: LeftOut
+    window: str
+    """what a score covers, for captions"""
 
     @property
     def algorithms(self) -> list[str]:
@@ -41,6 +43,18 @@ def _pool(run: Run) -> tuple[str, str]:
     return run.algorithm, env.group if env.atari else env.id
 
 
+def _telling(keys: list[str], known: list[dict[str, str]]) -> list[str]:
+    """As few of the keys as still tell all the settings apart, to keep names short."""
+
+    def kinds(keys: list[str]) -> int:
+        return len({tuple(map(settings.get, keys)) for settings in known})
+
+    for key in keys:
+        if kinds(fewer := [other for other in keys if other != key]) == kinds(keys):
+            keys = fewer
+    return keys
+
+
 def _split_by_settings(runs: list[Run], notes: list[str]) -> list[Run]:
     """One pool's runs, with any learning settings in which they differ added to their names."""
     name, scope = _pool(runs[0])
@@ -51,6 +65,7 @@ def _split_by_settings(runs: list[Run], notes: list[str]) -> list[Run]:
             notes.append(f"{name} in {scope} pools run folders with CSV rows, whose settings can't be checked.")
         return runs
     notes.append(f"Runs named {name} in {scope} differ in {', '.join(keys)}, so they are reported apart.")
+    keys = _telling(keys, known)
 
     def renamed(run: Run) -> Run:
         settings = ", ".join(f"{key}={run.settings.get(key, 'unset')}" for key in keys)
@@ -117,4 +132,6 @@ def load_study(options: ReportOptions, notes: list[str]) -> Study:
             notes.append("{} in {} pools runs from different versions of its script.".format(*_pool(pool[0])))
     runs.sort(key=lambda run: (describe(run.env_id), name_order(run.algorithm), run.seed))
     rows = [vars(run) | run.measures for run in runs]
-    return Study(runs, pd.DataFrame(rows, columns=["algorithm", "env_id", "seed", *MEASURES, "source"]), left_out)
+    scores = pd.DataFrame(rows, columns=["algorithm", "env_id", "seed", *MEASURES, "source"])
+    window = f"last {100 * options.last:g}% of {options.last_of}"
+    return Study(runs, scores, left_out, window if any(run.series for run in runs) else "score file's window")

@@ -143,12 +143,13 @@ def left_out_table(left_out: LeftOut) -> Table:
 
 
 def _side_by_side(name: str, beside: pd.DataFrame) -> Table:
-    """A row for each environment, with each figure's budget next to it."""
+    """Environments by algorithms, with the longer of the two running down, and each figure's budget next to it."""
     cells: dict[str, dict[str, str]] = {}
     for label, row in zip(published.labels(beside), beside.itertuples(), strict=True):
         budget = "" if math.isnan(row.steps) else f" at {published.budget_label(row.steps)}"
-        cells.setdefault(row.env_id, {"Environment": row.env_id})[label] = number(row.mean) + budget
-    return table(name, beside, shown=pd.DataFrame(cells.values()).fillna("n/a"))
+        cells.setdefault(row.env_id, {})[label] = number(row.mean) + budget
+    grid = pd.DataFrame(cells).fillna("n/a").rename_axis(index="Algorithm", columns="Environment")
+    return table(name, beside, shown=(grid if len(grid) > len(cells) else grid.T).reset_index(allow_duplicates=True))
 
 
 def published_tables(scores: pd.DataFrame, seed: int) -> list[Table]:

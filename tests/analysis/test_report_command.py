@@ -61,7 +61,8 @@ def test_every_table_and_figure_is_written_and_on_the_page(study):
     assert re.findall(r'(?:src|href)="(?!#)(.{10})', page) == ["data:image"] * len(FIGURES)
 
 
-def test_scores_read_back_to_the_same_tables(study, tmp_path):
+def test_scores_read_back_to_the_same_tables(study, tmp_path, monkeypatch):
+    monkeypatch.setattr("analysis.report.draw_figures", lambda *_: [])  # slow, and tested elsewhere
     out, _ = study
     report(out / "scores.csv", "--out", tmp_path)
     for name in ["comparison", "aggregate", "runtime", "diagnostics", "published_dopamine"]:

@@ -47,9 +47,9 @@ def test_the_last_step_says_whether_a_run_finished(tmp_path, load):
 
 
 def test_only_learning_settings_split_a_name(tmp_path, load):
-    launch(tmp_path / "a", [1000], gamma=0.9)
-    launch(tmp_path / "b", [1000], gamma=0.9, seed=2, cuda=False)
-    launch(tmp_path / "c", [1000], gamma=0.5)
+    launch(tmp_path / "a", [1000], gamma=0.9, batch_size=1)
+    launch(tmp_path / "b", [1000], gamma=0.9, batch_size=1, seed=2, cuda=False)
+    launch(tmp_path / "c", [1000], gamma=0.5, batch_size=2)
     assert load()[0].scores["algorithm"].tolist() == ["c51 (gamma=0.5)", "c51 (gamma=0.9)", "c51 (gamma=0.9)"]
 
 
