@@ -42,6 +42,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import torch
+import torch.nn.functional as F
 import tyro
 import zstandard
 from torch import Tensor, nn
@@ -77,8 +78,8 @@ class RunArgs:
     """use the GPU, if there is one"""
     cuda_graphs: bool = True
     """on a GPU, run acting and updating as CUDA graphs"""
-    compile: bool = True
-    """on a CPU, compile acting and updating if the run has 100,000 steps or more (needs a C++ compiler)"""
+    compile: Literal["auto", "on", "off"] = "auto"
+    """on a CPU, compile acting and updating with the C++ compiler; auto does so for 100,000 steps or more"""
     torch_deterministic: bool = True
     """on a GPU, use only those cuDNN kernels that repeat exactly"""
     threads: Whole = 0
@@ -177,24 +178,22 @@ class Args(RunArgs):
             raise UsageError("--learning-starts, --mid-e-step and --end-e-step must be in rising order")
 
 
-def nature_cnn(n_outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(4, 32, 8, stride=4),
-        nn.ReLU(inplace=True),
-        nn.Conv2d(32, 64, 4, stride=2),
-        nn.ReLU(inplace=True),
-        nn.Conv2d(64, 64, 3, stride=1),
-        nn.ReLU(inplace=True),
-        nn.Flatten(),
-        nn.Linear(3136, 512),
-        nn.ReLU(inplace=True),
-        nn.Linear(512, n_outputs),
-    )
+class NatureCNN(nn.Module):
+    def __init__(self, n_outputs: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(4, 32, 8, stride=4)
+        self.conv2 = nn.Conv2d(32, 64, 4, stride=2)
+        self.conv3 = nn.Conv2d(64, 64, 3, stride=1)
+        self.fc = nn.Linear(3136, 512)
+        self.head = nn.Linear(512, n_outputs)
 
-
-def pixels(obs: Tensor) -> Tensor:
-    """From bytes (B, 84, 84, 4) to (B, 4, 84, 84) in [0, 1]. Channels stay last in memory, the faster layout."""
-    return obs.permute(0, 3, 1, 2).float().mul_(1 / 255)
+    def forward(self, obs: Tensor) -> Tensor:
+        x = obs.permute(0, 3, 1, 2).float()  # (B, 4, 84, 84); channels stay last in memory, the faster layout
+        x = F.conv2d(x, self.conv1.weight / 255, self.conv1.bias, self.conv1.stride).relu_()  # cheaper than x / 255
+        x = self.conv2(x).relu_()
+        x = self.conv3(x).relu_().permute(0, 2, 3, 1).flatten(1)  # (B, 3136)
+        x = ((self.fc.weight @ x.T).T + self.fc.bias).relu_()  # self.fc(x), in the order that suits a small batch
+        return self.head(x)
 
 
 TOWERS = [  # the first kernel, its stride, and the second kernel
@@ -242,13 +241,13 @@ class MixtureNetwork(nn.Module):
         self.shape = (-1, n_actions, 3, args.n_components)
         self.towers = nn.ModuleList(Tower(k, n_actions) for k in range(args.n_components) if args.network == "towers")
         if not self.towers:
-            self.network = nature_cnn(n_actions * 3 * args.n_components)
+            self.network = NatureCNN(n_actions * 3 * args.n_components)
 
     def forward(self, obs: Tensor) -> Tensor:
         if self.towers:
-            x = pixels(obs).sub_(0.5)
+            x = obs.permute(0, 3, 1, 2) / 255 - 0.5
             return torch.stack([tower(x) for tower in self.towers], 3)
-        return self.network(pixels(obs)).view(self.shape)  # (B, A, 3, K) raw outputs
+        return self.network(obs).view(self.shape)  # (B, A, 3, K) raw outputs
 
 
 class Batch(NamedTuple):
@@ -654,6 +653,7 @@ FORMAT = 1  # of the run folder, checkpoint and model
 LOG_FREQUENCY = 100 if ATARI else 1000
 EXIT_REFUSED = 2
 EXIT_STOPPED = 75
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 class UsageError(Exception):
@@ -673,7 +673,7 @@ class Device:
         return network.to(self.where, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def wrap(self, function: Callable[..., Any], hot: bool = True) -> Callable[..., Any]:
-        """Makes `function` take arrays. Its result lasts until its next call. On a CPU, only `hot` ones are compiled."""
+        """Makes `function` take arrays. Its result lasts until its next call. A CPU compiles only `hot` ones."""
         if self.api is torch.cuda:
             return self.graphed(function)
         if self.fast and hot:
@@ -738,8 +738,9 @@ def compile_for_cpu(function: Callable[..., list[Tensor]], inputs: list[Tensor])
     """
 
     def addmm(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-        """The bias then fuses with what follows. For one state, so does the product, which beats a call to BLAS."""
-        return bias + ((x * weight.T).sum(1).unsqueeze(0) if len(x) == 1 else x @ weight)
+        """The bias then fuses with what follows. So does a tiny product, which beats a call to BLAS."""
+        tiny = len(x) == 1 and weight.numel() < 100_000
+        return bias + ((x * weight.T).sum(1).unsqueeze(0) if tiny else x @ weight)
 
     traced = make_fx(lambda *tensors: function(*tensors), {torch.ops.aten.addmm.default: addmm})(*inputs)
     # The trace holds the weights as constants, which the compiler would freeze. They become further inputs.
@@ -761,9 +762,9 @@ def compile_for_cpu(function: Callable[..., list[Tensor]], inputs: list[Tensor])
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            say(f"Compiling {function.__name__}, once for this machine and these settings")
+            say(f"Compiling {function.__name__}, which takes up to a minute, once for this machine and network")
             program, package = torch.export.export(torch.fx.GraphModule({}, graph), tuple(tensors)), io.BytesIO()
-            with warnings.catch_warnings(action="ignore"):
+            with signals_held(), warnings.catch_warnings(action="ignore"):
                 torch._inductor.aoti_compile_and_package(program, package_path=package, inductor_configs=options)
             write_file(path, package.getbuffer())
     # aoti_load_package makes this same loader, after probing the compiler for several seconds.
@@ -796,7 +797,7 @@ class Learner:
         """The kernel of torch.optim.Adam(fused=True), whose Python would cost a sixth of a classic-control run."""
         count = len(self.weights)
         options: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0, "amsgrad": False, "maximize": False}
-        state = (self.means, self.squares, [], [updates] * count)
+        state: Any = (self.means, self.squares, [], [updates] * count)
         torch._fused_adam_(self.weights, self.results[-count:], *state, lr=self.lr, eps=self.eps, **options)
 
     def start(self, batch: Batch, *extras: np.ndarray | float) -> None:
@@ -982,7 +983,7 @@ class Run:
 
     def __enter__(self) -> "Run":
         with contextlib.ExitStack() as stack:
-            for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
+            for number in STOP_SIGNALS:
                 handler = signal.signal(number, lambda *_: setattr(self, "signalled", True))
                 stack.callback(signal.signal, number, handler)
             self.folder = claim_folder(self.args, self.device, stack)
@@ -1005,7 +1006,7 @@ class Run:
             f"replay {tqdm.format_sizeof(replay_bytes(args), 'B')}, from step {self.step:,}, in {self.folder}"
         )
         self.started = time.monotonic() - seconds
-        self.tables = {name: stack.enter_context(open(self.folder / f"{name}.csv", "a")) for name in sizes}
+        self.tables = {name: stack.enter_context((self.folder / f"{name}.csv").open("a")) for name in sizes}
         for name, table in self.tables.items():
             table.truncate(sizes[name])
             table.seek(sizes[name])
@@ -1190,6 +1191,16 @@ def digest(data: bytes) -> str:
 SCRIPT_SHA256 = digest(Path(__file__).read_bytes())
 
 
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """A child process started in here outlives a signal to the whole job."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def write_file(path: Path, data: bytes | memoryview) -> None:
     """Whatever happens meanwhile, `path` holds either its old content or all of the new."""
     partial = path.with_name(path.name + ".partial")
@@ -1229,14 +1240,9 @@ def save_video(args: Args, episode: Episode, path: Path) -> None:
     env, imageio = make_env(args, "rgb_array"), importlib.import_module("imageio")
     fps = 15 if ATARI else env.env.metadata.get("render_fps", 30)
     path.parent.mkdir(exist_ok=True)
-    # The encoder is a child process, which must outlive a signal to the whole job.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1, signal.SIGINT})
-    try:
-        with imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as video:
-            for _ in env.replay(episode):
-                video.append_data(env.env.render())
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with signals_held(), imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as video:
+        for _ in env.replay(episode):
+            video.append_data(env.env.render())
 
 
 def learning_settings(args: Args) -> dict[str, Any]:
@@ -1362,6 +1368,7 @@ def check_extras(args: Args) -> None:
 
 def prepare(args: Args) -> tuple[Device, np.random.Generator]:
     """Checks that the run can go ahead here, and sets up the process for it."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large tensors
     check_args(args)
     check_extras(args)
     check_memory(replay_bytes(args))
@@ -1378,8 +1385,8 @@ def prepare(args: Args) -> tuple[Device, np.random.Generator]:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
     torch.manual_seed(args.seed)
-    gc.freeze()  # spares the collector a walk through all of torch, now and at exit
-    device = Device("cuda", args.cuda_graphs) if cuda else Device("cpu", args.compile and args.total_timesteps >= 10**5)
+    compiled = args.compile == "on" or (args.compile == "auto" and args.total_timesteps >= 100_000)
+    device = Device("cuda", args.cuda_graphs) if cuda else Device("cpu", compiled)
     # Gymnasium seeds the environment with the bare seed, so the agent takes another stream.
     return device, np.random.default_rng([args.seed, 1])
 
@@ -1392,15 +1399,18 @@ def parse_args(argv: list[str]) -> Args:
             if not error.code:  # --help
                 raise
     text = re.sub(r"\x1b\[[\d;]*m|[─-╿]", " ", complaint.getvalue())  # tyro draws a box round it
-    raise UsageError(" ".join(text.partition("For full helptext")[0].split()))
+    raise UsageError(" ".join(text.strip().partition("\n")[2].partition("For full helptext")[0].split()))
 
 
 def main() -> None:
+    gc.freeze()  # spares the collector a walk through all of torch, now and at exit
     try:
         train(parse_args(sys.argv[1:]))
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(EXIT_REFUSED)
+    except KeyboardInterrupt:  # before the run began
+        sys.exit(EXIT_STOPPED)
 
 
 if __name__ == "__main__":

@@ -74,8 +74,8 @@ class RunArgs:
     """use the GPU, if there is one"""
     cuda_graphs: bool = True
     """on a GPU, run acting and updating as CUDA graphs"""
-    compile: bool = True
-    """on a CPU, compile acting and updating if the run has 100,000 steps or more (needs a C++ compiler)"""
+    compile: Literal["auto", "on", "off"] = "auto"
+    """on a CPU, compile acting and updating with the C++ compiler; auto does so for 100,000 steps or more"""
     torch_deterministic: bool = True
     """on a GPU, use only those cuDNN kernels that repeat exactly"""
     threads: Whole = 0
@@ -363,6 +363,7 @@ FORMAT = 1  # of the run folder, checkpoint and model
 LOG_FREQUENCY = 100 if ATARI else 1000
 EXIT_REFUSED = 2
 EXIT_STOPPED = 75
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 class UsageError(Exception):
@@ -382,7 +383,7 @@ class Device:
         return network.to(self.where, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def wrap(self, function: Callable[..., Any], hot: bool = True) -> Callable[..., Any]:
-        """Makes `function` take arrays. Its result lasts until its next call. On a CPU, only `hot` ones are compiled."""
+        """Makes `function` take arrays. Its result lasts until its next call. A CPU compiles only `hot` ones."""
         if self.api is torch.cuda:
             return self.graphed(function)
         if self.fast and hot:
@@ -447,8 +448,9 @@ def compile_for_cpu(function: Callable[..., list[Tensor]], inputs: list[Tensor])
     """
 
     def addmm(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-        """The bias then fuses with what follows. For one state, so does the product, which beats a call to BLAS."""
-        return bias + ((x * weight.T).sum(1).unsqueeze(0) if len(x) == 1 else x @ weight)
+        """The bias then fuses with what follows. So does a tiny product, which beats a call to BLAS."""
+        tiny = len(x) == 1 and weight.numel() < 100_000
+        return bias + ((x * weight.T).sum(1).unsqueeze(0) if tiny else x @ weight)
 
     traced = make_fx(lambda *tensors: function(*tensors), {torch.ops.aten.addmm.default: addmm})(*inputs)
     # The trace holds the weights as constants, which the compiler would freeze. They become further inputs.
@@ -470,9 +472,9 @@ def compile_for_cpu(function: Callable[..., list[Tensor]], inputs: list[Tensor])
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            say(f"Compiling {function.__name__}, once for this machine and these settings")
+            say(f"Compiling {function.__name__}, which takes up to a minute, once for this machine and network")
             program, package = torch.export.export(torch.fx.GraphModule({}, graph), tuple(tensors)), io.BytesIO()
-            with warnings.catch_warnings(action="ignore"):
+            with signals_held(), warnings.catch_warnings(action="ignore"):
                 torch._inductor.aoti_compile_and_package(program, package_path=package, inductor_configs=options)
             write_file(path, package.getbuffer())
     # aoti_load_package makes this same loader, after probing the compiler for several seconds.
@@ -505,7 +507,7 @@ class Learner:
         """The kernel of torch.optim.Adam(fused=True), whose Python would cost a sixth of a classic-control run."""
         count = len(self.weights)
         options: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0, "amsgrad": False, "maximize": False}
-        state = (self.means, self.squares, [], [updates] * count)
+        state: Any = (self.means, self.squares, [], [updates] * count)
         torch._fused_adam_(self.weights, self.results[-count:], *state, lr=self.lr, eps=self.eps, **options)
 
     def start(self, batch: Batch, *extras: np.ndarray | float) -> None:
@@ -649,7 +651,7 @@ class Run:
 
     def __enter__(self) -> "Run":
         with contextlib.ExitStack() as stack:
-            for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
+            for number in STOP_SIGNALS:
                 handler = signal.signal(number, lambda *_: setattr(self, "signalled", True))
                 stack.callback(signal.signal, number, handler)
             self.folder = claim_folder(self.args, self.device, stack)
@@ -672,7 +674,7 @@ class Run:
             f"replay {tqdm.format_sizeof(replay_bytes(args), 'B')}, from step {self.step:,}, in {self.folder}"
         )
         self.started = time.monotonic() - seconds
-        self.tables = {name: stack.enter_context(open(self.folder / f"{name}.csv", "a")) for name in sizes}
+        self.tables = {name: stack.enter_context((self.folder / f"{name}.csv").open("a")) for name in sizes}
         for name, table in self.tables.items():
             table.truncate(sizes[name])
             table.seek(sizes[name])
@@ -857,6 +859,16 @@ def digest(data: bytes) -> str:
 SCRIPT_SHA256 = digest(Path(__file__).read_bytes())
 
 
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """A child process started in here outlives a signal to the whole job."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def write_file(path: Path, data: bytes | memoryview) -> None:
     """Whatever happens meanwhile, `path` holds either its old content or all of the new."""
     partial = path.with_name(path.name + ".partial")
@@ -896,14 +908,9 @@ def save_video(args: Args, episode: Episode, path: Path) -> None:
     env, imageio = make_env(args, "rgb_array"), importlib.import_module("imageio")
     fps = 15 if ATARI else env.env.metadata.get("render_fps", 30)
     path.parent.mkdir(exist_ok=True)
-    # The encoder is a child process, which must outlive a signal to the whole job.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1, signal.SIGINT})
-    try:
-        with imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as video:
-            for _ in env.replay(episode):
-                video.append_data(env.env.render())
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with signals_held(), imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as video:
+        for _ in env.replay(episode):
+            video.append_data(env.env.render())
 
 
 def learning_settings(args: Args) -> dict[str, Any]:
@@ -1029,6 +1036,7 @@ def check_extras(args: Args) -> None:
 
 def prepare(args: Args) -> tuple[Device, np.random.Generator]:
     """Checks that the run can go ahead here, and sets up the process for it."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large tensors
     check_args(args)
     check_extras(args)
     check_memory(replay_bytes(args))
@@ -1045,8 +1053,8 @@ def prepare(args: Args) -> tuple[Device, np.random.Generator]:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
     torch.manual_seed(args.seed)
-    gc.freeze()  # spares the collector a walk through all of torch, now and at exit
-    device = Device("cuda", args.cuda_graphs) if cuda else Device("cpu", args.compile and args.total_timesteps >= 10**5)
+    compiled = args.compile == "on" or (args.compile == "auto" and args.total_timesteps >= 100_000)
+    device = Device("cuda", args.cuda_graphs) if cuda else Device("cpu", compiled)
     # Gymnasium seeds the environment with the bare seed, so the agent takes another stream.
     return device, np.random.default_rng([args.seed, 1])
 
@@ -1059,15 +1067,18 @@ def parse_args(argv: list[str]) -> Args:
             if not error.code:  # --help
                 raise
     text = re.sub(r"\x1b\[[\d;]*m|[─-╿]", " ", complaint.getvalue())  # tyro draws a box round it
-    raise UsageError(" ".join(text.partition("For full helptext")[0].split()))
+    raise UsageError(" ".join(text.strip().partition("\n")[2].partition("For full helptext")[0].split()))
 
 
 def main() -> None:
+    gc.freeze()  # spares the collector a walk through all of torch, now and at exit
     try:
         train(parse_args(sys.argv[1:]))
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(EXIT_REFUSED)
+    except KeyboardInterrupt:  # before the run began
+        sys.exit(EXIT_STOPPED)
 
 
 if __name__ == "__main__":
