@@ -245,11 +245,19 @@ def project(pmf: Tensor, reward: Tensor, discount: Tensor, args: Args) -> Tensor
     index = torch.arange(args.n_atoms, dtype=pmf.dtype, device=pmf.device)
     first = (reward + discount * args.v_min - args.v_min) / spacing  # where the lowest atom lands, in atoms
     position = torch.addr(first.unsqueeze(1), discount, index).clamp_(0, last)  # (B, N)
-    if pmf.device.type != "cpu":  # scatter_add_ doesn't repeat exactly on CUDA, where a dense product is cheap
-        return (pmf.unsqueeze(2) * (1 - (position.unsqueeze(2) - index).abs()).relu()).sum(1)
+    return spread_sparse(pmf, position) if pmf.is_cpu else spread_dense(pmf, position)
+
+
+def spread_sparse(pmf: Tensor, position: Tensor) -> Tensor:
     below, upper_mass = position.long(), pmf * position.frac()
     projected = torch.zeros_like(pmf).scatter_add_(1, below, pmf - upper_mass)
-    return projected.scatter_add_(1, below.add_(1).clamp_(max=last), upper_mass)  # (B, N)
+    return projected.scatter_add_(1, (below + 1).clamp_(max=pmf.shape[1] - 1), upper_mass)  # (B, N)
+
+
+def spread_dense(pmf: Tensor, position: Tensor) -> Tensor:
+    """The same for a GPU, where N times the work is cheap, and where scatter_add_ doesn't repeat exactly."""
+    distance = position.unsqueeze(2) - torch.arange(pmf.shape[1], device=pmf.device)  # (B, N, N)
+    return (pmf.unsqueeze(2) * (1 - distance.abs()).relu()).sum(1)
 
 
 def cross_entropy(logits: Tensor, target: Tensor, clamp: float) -> Tensor:
@@ -299,22 +307,21 @@ class Agent:
         taken = (one_hot(batch.action, logits.shape[1]).unsqueeze(2) * logits).sum(1)  # (B, N)
         return cross_entropy(taken, target, self.args.prob_clamp), logits
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator) -> tuple[int, list[float]]:
-        """Draws an action, and returns the probabilities that it was drawn with."""
-        pi = self.fast_pi(obs, self.level)[0].tolist()
+    def act(self, obs: np.ndarray, rng: np.random.Generator) -> int:
+        pi = self.last_pi = self.fast_pi(obs, self.level)[0].tolist()
         draw = rng.random() * sum(pi)
         for action, total in enumerate(itertools.accumulate(pi)):
             if draw < total:
-                return action, pi
-        return 0, pi  # the network is NaN, which the next loss reports
+                return action
+        return 0  # the network is NaN, which the next loss reports
 
-    def anneal(self, step: int, pi: list[float]) -> None:
+    def anneal(self, step: int) -> None:
         if self.args.exploration == "softmax":
             self.level = tau_schedule(step, self.args)
         elif self.args.exploration == "epsilon":
             self.level = epsilon_schedule(step, self.args)
         else:
-            self.level = adapt_tau(self.level, pi, epsilon_schedule(step, self.args))
+            self.level = adapt_tau(self.level, self.last_pi, epsilon_schedule(step, self.args))
 
     def metrics(self) -> dict[str, Any]:
         action, *logits = self.learner.before_and_after()
@@ -339,10 +346,10 @@ def train(args: Args) -> Path:
                 learner.start(replay.sample(args.batch_size, rng), agent.level)
 
             obs = env.obs
-            action, pi = agent.act(obs, rng)
+            action = agent.act(obs, rng)
             outcome = env.step(action)
             replay.add(obs, action, outcome)
-            agent.anneal(step, pi)
+            agent.anneal(step)
             if outcome.terminated or outcome.truncated:
                 run.log_episode(env.reset())
 

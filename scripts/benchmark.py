@@ -99,8 +99,11 @@ def run_case(name: str, options: Options) -> None:
     peers, steps = (options.atari_peer, options.atari_steps) if atari else (options.classic_peer, options.classic_steps)
     # Epsilon is held low, so that every command runs its network at nearly every step, as softmax must.
     flags = f"--env-id {case.env_id} --learning-starts {case.warm_up} --total-timesteps {case.warm_up + steps + 1}"
-    flags += " --start-e 0.01" if atari else " --start-e 0.05"
-    commands = {peer: shlex.split(peer) for peer in peers}
+    flags += f" --start-e 0.01 --buffer-size {min(case.warm_up + steps, 10**6)}" if atari else " --start-e 0.05"
+    commands = {
+        f"peer {number}, {Path(peer.split()[-1]).name}": shlex.split(peer) for number, peer in enumerate(peers, 1)
+    }
+    rivals = list(commands) or case.variants[:1]
     for variant in case.variants:
         script, *own_flags = variant.split()
         commands[variant] = [sys.executable, str(ROOT / script), *own_flags]
@@ -109,7 +112,7 @@ def run_case(name: str, options: Options) -> None:
         for label, command in commands.items():
             results[label].append(measure([*command, *flags.split()], steps, options.cores, options.copies))
 
-    base = max(peers or case.variants[:1], key=lambda label: median(each.rate for each in results[label]))
+    base = max(rivals, key=lambda label: median(each.rate for each in results[label]))
     print(f"\n{name}: {case.env_id}, cores {options.cores}, copies {options.copies}, ratios to {base}\n")
     print("| Command | Steps/s (range) | Ratio (range) | Peak GB | Start-up s |\n|---|---|---|---|---|")
     for label, measures in results.items():

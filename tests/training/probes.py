@@ -1,0 +1,79 @@
+"""Tiny environments whose true returns are known."""
+
+import gymnasium as gym
+import numpy as np
+
+
+class Probe(gym.Env):
+    """A chain with one-hot states. Subclasses say what each step pays."""
+
+    length = 1
+    action_space = gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Box(0, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def observe(self):
+        return np.eye(2, dtype=np.float32)[self.t % 2]
+
+    def step(self, action):
+        reward = self.pay(action)
+        self.t += 1
+        return self.observe(), reward, self.t == self.length, False, {}
+
+
+class Coin(Probe):
+    def pay(self, action):
+        return 2.0 if self.np_random.random() < 0.7 else -1.0
+
+
+class EqualMeans(Probe):
+    """The ES-C51 paper's example: in the second state, one action pays 0 and the other pays -2 or 2."""
+
+    length = 2
+
+    def pay(self, action):
+        return float(self.np_random.choice([-2, 2])) if self.t == 1 and action == 1 else 0.0
+
+
+class Endless(Probe):
+    length = None
+
+    def pay(self, action):
+        return 1.0
+
+
+class Counter(Endless):
+    observation_space = gym.spaces.Box(0, np.inf, (1,))
+
+    def observe(self):
+        return np.array([self.t], np.float32)
+
+
+class Offset(Coin):
+    action_space = gym.spaces.Discrete(3, start=-1)
+
+    def pay(self, action):
+        assert self.action_space.contains(action)
+        return float(action)
+
+
+class Picture(Coin):
+    observation_space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
+
+
+class Drifting(Endless):
+    """Has a state that no reset clears."""
+
+    steps = 0
+
+    def observe(self):
+        self.steps += 1
+        return np.array([self.steps, 0], np.float32)
+
+
+for probe in (Coin, EqualMeans, Endless, Counter, Offset, Picture, Drifting):
+    gym.register(f"{probe.__name__}-v0", probe, max_episode_steps=5)

@@ -1,0 +1,108 @@
+import itertools
+import tomllib
+from pathlib import Path
+
+import cv2
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3.common import atari_wrappers as sb3
+
+import es_c51_atari as c51
+import mwg_atari as mwg
+
+GRIDS = Path(c51.__file__).parent / "scripts" / "grids"
+
+
+def grid_envs(name):
+    grid = tomllib.loads((GRIDS / f"{name}.toml").read_text())
+    return [env for block in grid.get("block", [grid]) for env in block["envs"]]
+
+
+def sb3_stack(env_id, seed, grey):
+    """SB3's wrappers, over colour as usual or over ALE's grey, with the game's raw score recorded."""
+    options = {"obs_type": "grayscale" if grey else "rgb"} | ({"frameskip": 1} if "v5" in env_id else {})
+    env = gym.wrappers.RecordEpisodeStatistics(gym.make(gym.spec(env_id), **options))
+    env.reset(seed=seed)
+    if grey:
+        env = gym.wrappers.ReshapeObservation(env, (*env.observation_space.shape, 1))
+    env = sb3.AtariWrapper(env)
+    if grey:
+        warp = env.env  # the wrapper under ClipRewardEnv
+        warp.observation = lambda frame: cv2.resize(frame, (84, 84), interpolation=cv2.INTER_AREA)[:, :, None]
+    return gym.wrappers.FrameStackObservation(env, 4)
+
+
+@pytest.mark.parametrize("grey", [True, False])
+@pytest.mark.parametrize("env_id", ["BreakoutNoFrameskip-v4", "Qbert-v0", "ALE/Frostbite-v5"])
+def test_agrees_with_sb3s_wrappers(env_id, grey):
+    ours, theirs, rng = (
+        c51.make_env(c51.Args(env_id=env_id, seed=3)),
+        sb3_stack(env_id, 3, grey),
+        np.random.default_rng(0),
+    )
+    obs, games, terminals = theirs.reset()[0], 0, 0
+    while games < 2:
+        gap = abs(obs[..., 0].transpose(1, 2, 0).astype(int) - ours.obs)
+        # In colour, a maximum of two frames can blend channels, where something has moved.
+        assert gap.max() == 0 if grey else (gap > 1).mean() < 0.03
+        action = int(rng.integers(ours.n_actions))
+        outcome = ours.step(action)
+        obs, reward, terminated, truncated, info = theirs.step(action)
+        assert outcome[1:] == (reward, terminated, truncated)
+        if terminated:
+            episode, obs, terminals = ours.reset(), theirs.reset()[0], terminals + 1
+            assert (episode and episode.score) == info.get("episode", {}).get("r")
+            games += episode is not None
+    assert terminals >= 2 * 4  # one for each life
+
+
+@pytest.mark.parametrize(
+    "env_id, low, high", [("ALE/Pong-v5", 4, 4), ("PongNoFrameskip-v0", 4, 4), ("Pong-v0", 11, 13), ("Pong-v4", 11, 13)]
+)
+def test_frames_a_step(env_id, low, high):
+    env = mwg.make_env(mwg.Args(env_id=env_id))
+    for _ in range(100):
+        env.step(0)
+    assert low <= env.ale.getEpisodeFrameNumber() / 100 <= high
+    assert f"{(low + high) // 2} frames" in env.frames
+
+
+def test_mwg_plays_whole_games_without_no_ops_or_fire():
+    env = mwg.make_env(mwg.Args(env_id="ALE/Breakout-v5"))
+    assert env.ale.getEpisodeFrameNumber() == 0 and env.ale.getFloat("repeat_action_probability") == 0.25
+    while not env.step(1).terminated:
+        pass
+    assert env.ale.lives() == 0 and env.reset() is not None
+
+
+def test_a_capped_game_is_a_time_out(monkeypatch):
+    monkeypatch.setitem(c51.find_spec("ALE/Pong-v5").kwargs, "max_num_frames_per_episode", 200)
+    env = mwg.make_env(mwg.Args(env_id="ALE/Pong-v5"))
+    assert [env.step(0)[2:] for _ in range(50)] == [(False, False)] * 49 + [(False, True)]
+    assert env.reset().length == 200
+
+
+def test_the_papers_environments_are_all_there():
+    assert len(set(grid_envs("es_c51_paper"))) == 22 and len(set(grid_envs("mwg_paper"))) == 60
+
+
+@pytest.mark.parametrize(
+    "script, env_id",
+    [(mwg, env_id) for env_id in grid_envs("mwg_paper")]
+    + [(c51, env_id) for env_id in grid_envs("es_c51_paper") if not env_id.endswith("v1")],
+    ids=lambda value: value if isinstance(value, str) else value.ALGORITHM,
+)
+def test_every_game_steps_and_replays_exactly(script, env_id):
+    env, rng = script.make_env(script.Args(env_id=env_id)), np.random.default_rng(0)
+    for step in range(100):
+        outcome = env.step(int(rng.integers(env.n_actions)))
+        if outcome.terminated:
+            env.reset()
+        if step == 40:
+            env.begin()  # a second game, which must not depend on what the first left behind
+    copy = script.make_env(script.Args(env_id=env_id, seed=2))
+    list(copy.replay(env.episode))
+    for action in itertools.islice(itertools.cycle(range(env.n_actions)), 10):
+        np.testing.assert_equal(copy.step(action), env.step(action))
+    assert env.obs.shape == (84, 84, 4) and np.array_equal(copy.ale.getRAM(), env.ale.getRAM())
