@@ -503,7 +503,7 @@ def e_step(samples: Tensor, start: Mixture, clipped: bool) -> Tensor:
 def m_step(samples: Tensor, member: Tensor, start: Mixture, floored: bool) -> Mixture:
     """Line 9. An empty component keeps its mean and deviation, unless counts are `floored` at 1 as the authors do."""
     count = member.sum(2).clamp(min=1 if floored else 0)  # (B, K)
-    filled, divisor = count > 1e-6, count.clamp(min=1e-6)
+    filled, divisor = count > 1e-30, count.clamp(min=1e-30)
     mean = (member * samples.unsqueeze(1)).sum(2) / divisor
     std = ((member * (samples.unsqueeze(1) - mean.unsqueeze(2)) ** 2).sum(2) / divisor).sqrt()
     return Mixture(mean.where(filled, start.mean), std.where(filled, start.std), count / samples.shape[1])
@@ -674,13 +674,9 @@ class Device:
 
     def wrap(self, function: Callable[..., Any], hot: bool = True) -> Callable[..., Any]:
         """Makes `function` take arrays. Its result lasts until its next call. A CPU compiles only `hot` ones."""
-        if self.api is torch.cuda:
-            return self.graphed(function)
-        if self.fast and hot:
-            return self.compiled(function)
-        return lambda *arrays: function(*map(torch.as_tensor, arrays))
+        return self.on_cuda(function) if self.api is torch.cuda else self.on_cpu(function, self.fast and hot)
 
-    def graphed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_cuda(self, function: Callable[..., Any]) -> Callable[..., Any]:
         inputs: list[Tensor] = []
         graph, result, calls = torch.cuda.CUDAGraph(), None, 0
 
@@ -709,7 +705,7 @@ class Device:
 
         return call
 
-    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_cpu(self, function: Callable[..., Any], compiled: bool) -> Callable[..., Any]:
         inputs: list[Tensor] = []
         views: list[np.ndarray] = []
         run: Any = None
@@ -719,11 +715,11 @@ class Device:
             if run is None:
                 inputs.extend(map(torch.tensor, arrays))
                 views.extend(tensor.numpy() for tensor in inputs)
+                run = functools.partial(function, *inputs)
                 try:
-                    run = compile_for_cpu(function, inputs)
+                    run = compile_for_cpu(function, inputs) if compiled else run
                 except Exception as error:
                     say(f"warning: compiling failed, so the run goes on more slowly without it: {first_line(error)}")
-                    run = functools.partial(function, *inputs)
             for view, array in zip(views, arrays, strict=True):
                 view[...] = array
             return run()
@@ -1052,6 +1048,8 @@ class Run:
                     command = [sys.executable, *sys.orig_argv[1:], *([] if self.args.resume else ["--resume"])]
                     say(f"Stopped at step {self.step:,}. Continue with: {shlex.join(command)}")
                     raise SystemExit(EXIT_STOPPED)
+            if now - shown > 10:  # a pause, as for compiling, says nothing of the rate
+                printed, printed_step = now, self.step
             if now - shown > 0.5:
                 shown, score = now, f"return {fmean(self.returns):.1f}" if self.returns else "no episode yet"
                 self.bar.set_postfix_str(score, refresh=False)

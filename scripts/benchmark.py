@@ -41,7 +41,7 @@ CASES = {
     "phoenix-v0": Case("Phoenix-v0", (ES_ATARI,)),
     "phoenix-exploration": Case("PhoenixNoFrameskip-v4", (ES_ATARI, *(f"{ES_ATARI} {flag}" for flag in EXPLORATIONS))),
     "mwg-presets": Case("ZaxxonNoFrameskip-v4", (ES_ATARI, MWG, f"{MWG} --preset authors")),
-    "full-replay": Case("PhoenixNoFrameskip-v4", (ES_ATARI,), 1_000_000),
+    "full-replay": Case("ZaxxonNoFrameskip-v4", (f"{MWG} --start-e 1",), 1_000_000),  # random play fills it quickly
 }
 
 
@@ -101,16 +101,17 @@ def run_case(name: str, options: Options) -> None:
     flags = f"--env-id {case.env_id} --learning-starts {case.warm_up} --total-timesteps {case.warm_up + steps + 1}"
     flags += f" --start-e 0.01 --buffer-size {min(case.warm_up + steps, 10**6)}" if atari else " --start-e 0.05"
     commands = {
-        f"peer {number}, {Path(peer.split()[-1]).name}": shlex.split(peer) for number, peer in enumerate(peers, 1)
+        f"peer {number}, {Path(peer.split()[-1]).name}": shlex.split(f"{peer} {flags}")
+        for number, peer in enumerate(peers, 1)
     }
     rivals = list(commands) or case.variants[:1]
     for variant in case.variants:
         script, *own_flags = variant.split()
-        commands[variant] = [sys.executable, str(ROOT / script), *own_flags]
+        commands[variant] = [sys.executable, str(ROOT / script), *flags.split(), *own_flags]
     results: dict[str, list[Measure]] = {label: [] for label in commands}
     for _ in range(options.repeats):
         for label, command in commands.items():
-            results[label].append(measure([*command, *flags.split()], steps, options.cores, options.copies))
+            results[label].append(measure(command, steps, options.cores, options.copies))
 
     base = max(rivals, key=lambda label: median(each.rate for each in results[label]))
     print(f"\n{name}: {case.env_id}, cores {options.cores}, copies {options.copies}, ratios to {base}\n")

@@ -9,6 +9,7 @@ with it by name, and any new definition or import that those use.
 
 import ast
 import difflib
+import functools
 import itertools
 import sys
 from pathlib import Path
@@ -28,6 +29,7 @@ class Definition(NamedTuple):
     uses: set[str]
 
 
+@functools.cache
 def definitions(source: str) -> dict[str, Definition]:
     """Top-level functions, classes, assignments and imports, by the name that they bind."""
     lines, found = source.splitlines(keepends=True), dict[str, Definition]()

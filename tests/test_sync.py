@@ -14,7 +14,7 @@ def test_the_scripts_have_not_drifted():
 @pytest.mark.parametrize("twins", sync.FAMILIES[:2])
 def test_twins_differ_only_in_the_backup(twins):
     es, ql = ((sync.ROOT / name).read_text().splitlines() for name in twins)
-    changed = [line for line in difflib.unified_diff(ql, es, n=0) if line.startswith("+") and line != "+++ \n"]
+    changed = [line for line in difflib.unified_diff(ql, es, n=0) if line[0] == "+" and line.strip("+ \n")]
     assert len(changed) == 5 and "return (pi" in changed[-1]
 
 

@@ -27,7 +27,7 @@ def short(script, log_dir, **flags):
     """Settings for a quick run that learns, copies its target network and wraps its replay."""
     if script.ATARI:
         quick = {"total_timesteps": 320, "learning_starts": 200, "buffer_size": 150, "batch_size": 4}
-        quick |= {"env_id": "ALE/Breakout-v5", "target_network_frequency": 50}
+        quick |= {"env_id": "Qbert-v0", "target_network_frequency": 50}
     else:
         quick = {"total_timesteps": 2000, "learning_starts": 500, "buffer_size": 700, "batch_size": 16}
     return script.Args(**({"log_dir": str(log_dir), "cuda": False, "threads": 1} | quick | flags))

@@ -48,7 +48,7 @@ def simulate(script, monkeypatch):
     streams = {name: getattr(torch.cpu, name) for name in ("Stream", "stream", "current_stream")}
     for name, stand_in in (streams | {"CUDAGraph": Graph, "graph": capture}).items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.clone)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())
     monkeypatch.setattr(Graph, "replays", 0)
 
     class Device(script.Device):

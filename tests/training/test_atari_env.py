@@ -25,11 +25,9 @@ def sb3_stack(env_id, seed, grey):
     env = gym.wrappers.RecordEpisodeStatistics(gym.make(gym.spec(env_id), **options))
     env.reset(seed=seed)
     if grey:
-        env = gym.wrappers.ReshapeObservation(env, (*env.observation_space.shape, 1))
+        space = gym.spaces.Box(0, 255, (210, 160, 3), np.uint8)
+        env = gym.wrappers.TransformObservation(env, lambda frame: cv2.merge([frame] * 3), space)
     env = sb3.AtariWrapper(env)
-    if grey:
-        warp = env.env  # the wrapper under ClipRewardEnv
-        warp.observation = lambda frame: cv2.resize(frame, (84, 84), interpolation=cv2.INTER_AREA)[:, :, None]
     return gym.wrappers.FrameStackObservation(env, 4)
 
 

@@ -19,12 +19,17 @@ def slow_projection(pmf, reward, discount, atoms):
     return projected
 
 
+def numbers(low, high):
+    """st.floats refuses to work once a training run has had the process flush denormals."""
+    return st.integers(1000 * low, 1000 * high).map(lambda n: n / 1000)
+
+
 def random_pmfs(seed, *shape):
     return (3 * torch.randn(*shape, generator=torch.Generator().manual_seed(seed))).softmax(-1)
 
 
 @pytest.mark.parametrize("spread", [es_c51.spread_sparse, es_c51.spread_dense])
-@given(seed=st.integers(0, 999), n_atoms=st.integers(2, 101), reward=st.floats(-30, 30), discount=st.floats(0, 1))
+@given(seed=st.integers(0, 999), n_atoms=st.integers(2, 101), reward=numbers(-30, 30), discount=numbers(0, 1))
 @example(0, 51, 0.0, 0.0)  # lands on an atom
 @example(0, 51, 0.0, 1.0)  # all land on atoms
 @example(0, 51, 25.0, 0.99)

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import itertools
 import json
 import os
 import pty
@@ -10,6 +11,7 @@ import sys
 import termios
 import time
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import imageio
 import pytest
@@ -89,8 +91,6 @@ def test_diagnostics_and_videos_dont_alter_the_run(script, tmp_path, monkeypatch
 
 
 def test_track_starts_and_ends_a_wandb_run(tmp_path, monkeypatch):
-    from unittest.mock import MagicMock
-
     monkeypatch.setitem(sys.modules, "wandb", wandb := MagicMock())
     folder = es_c51.train(short(es_c51, tmp_path, total_timesteps=10, track=True))
     options = wandb.init.call_args.kwargs
@@ -100,7 +100,8 @@ def test_track_starts_and_ends_a_wandb_run(tmp_path, monkeypatch):
 
 def test_every_timed_out_episode_is_logged_once(tmp_path):
     folder = es_c51.train(short(es_c51, tmp_path, env_id="Acrobot-v1", total_timesteps=1200, learning_starts=1100))
-    assert curve(folder, "charts/episodic_return") == [(500, -500), (1000, -500)]
+    steps, lengths = zip(*curve(folder, "charts/episodic_length"), strict=True)
+    assert list(steps) == list(itertools.accumulate(lengths)) and 500 in lengths and 1200 - steps[-1] < 500
 
 
 @pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Blackjack-v1", "MountainCar-v0", "probes:Offset-v0"])

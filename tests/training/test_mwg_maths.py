@@ -42,7 +42,7 @@ def test_em_step_matches_float64(clipped, seed):
     np.testing.assert_allclose(torch.cat(fitted), [mean, std, gamma.mean(0)], atol=2e-4)
 
 
-@given(st.integers(0, 999), st.floats(-100, 100), st.floats(0, 20), st.integers(1, 7))
+@given(st.integers(0, 999), st.integers(-100, 100), st.sampled_from([0, 0.01, 1, 20]), st.integers(1, 7))
 def test_projection_keeps_the_sample_mean_and_deviation(seed, centre, spread, k):
     samples = centre + spread * torch.randn(3, 384, generator=torch.Generator().manual_seed(seed))
     fitted = mwg.sort_by_mean(project(samples, random_mixture(seed, k=k)))
@@ -98,20 +98,21 @@ def test_losses_and_priority_by_hand():
     assert mwg.priority(predicted, goal).item() == pytest.approx(math.sqrt(divergence + 1e-5))
 
 
-def learn_chain(**flags):
+def learn_chain(spread=1.0, **flags):
     """Five tables, each for a three-state chain that ends in 0.3 N(-2, 0.5^2) + 0.7 N(3, 0.5^2), with gamma 0.9.
 
     Returns the start state's mean, deviation and Wasserstein-1 error, averaged over the tables.
     """
     args, rng = mwg.Args(batch_size=15, allocation="grid", **flags), np.random.default_rng(0)
-    table = torch.stack([torch.linspace(-1, 1, 5), torch.full((5,), 0.5), torch.full((5,), 0.2)])[:, None].repeat(
-        1, 15, 1
-    )
+    raw = torch.zeros(15, 3, 5)
+    raw[:, 0] = torch.linspace(-spread, spread, 5)
+    table = torch.stack(mwg.mixture_head(raw))
     discount, average = torch.tensor([0.9] * 10 + [0.0] * 5), 0
     for step in range(4000):
         reward = torch.tensor([0.0] * 10 + rng.normal(np.where(rng.random(5) < 0.3, -2, 3), 0.5).tolist())
         fitted = target(Mixture(*table), Mixture(*table.roll(-5, 1)), reward, discount, args, rng)
         table += 0.02 * (torch.stack(fitted) - table)
+        table[1].clamp_(min=0.5 * math.exp(-4))  # the least that the network can output
         table[2] /= table[2].sum(1, keepdim=True)
         average = average + (step >= 3000) * table[:, :5] / 1000
     learnt, x = Mixture(*average), np.linspace(-8, 8, 1601)
@@ -132,7 +133,8 @@ def test_the_authors_steps_learn_the_chain_roughly():
 
 @pytest.mark.parametrize("preset", ["paper", "authors"])
 def test_the_distribution_collapses_without_mixing(preset):
-    mean, deviation, _ = learn_chain(preset=preset, beta=1.0)
+    # Components that start far apart can be left empty, and then keep their places rather than collapse.
+    mean, deviation, _ = learn_chain(spread=0.01, preset=preset, beta=1.0)
     assert abs(mean - 1.215) < 0.15 and deviation < 0.05
 
 

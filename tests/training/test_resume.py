@@ -175,9 +175,13 @@ def test_a_full_disk_during_a_save_spares_the_last_checkpoint(victim, tmp_path):
 
 @pytest.mark.parametrize("script", SCRIPTS[::2], ids=name_of)
 def test_a_non_finite_loss_names_its_step_and_spares_the_checkpoint(script, tmp_path):
-    args = short(script, tmp_path, resume=True, learning_starts=100, checkpoint_minutes=1e-9)
+    args = short(script, tmp_path, resume=True, learning_starts=180)
     folder = stop_at(script, args, 200)
     with pytest.raises(SystemExit, match=f"the loss is nan, at step {200 + args.train_frequency};"):
-        train_with(script, args, {201: lambda run: next(run.agent.target.parameters()).fill_(torch.nan)})
+        train_with(
+            script,
+            replace(args, checkpoint_minutes=1e-9),
+            {201: lambda run: next(run.agent.target.parameters()).fill_(torch.nan)},
+        )
     assert (status(folder)["state"], status(folder)["checkpoint_step"]) == ("failed", 200)
-    assert status(script.train(replace(args, checkpoint_minutes=9.0)))["state"] == "finished"
+    assert status(script.train(args))["state"] == "finished"
