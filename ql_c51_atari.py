@@ -547,9 +547,8 @@ def compile_for_cpu(function: Callable[..., list[Tensor]], inputs: list[Tensor])
     options = {"compile_threads": 1, "cpp.vec_isa_ok": True, "pattern_matcher": False}
     options |= {"aot_inductor.precompile_headers": False, "aot_inductor.allow_stack_allocation": True}
     layouts = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors]
-    key = digest(
-        f"{graph} {layouts} {options} {torch.__version__} {torch.get_num_threads()} {platform.node()}".encode()
-    )
+    machine = platform.node(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads(), torch.__version__
+    key = digest(f"{graph} {layouts} {options} {machine}".encode())
     path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "distrl" / f"{key[:32]}.pt2"
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_suffix(".lock")):
@@ -802,7 +801,7 @@ class Run:
         for name, table in self.tables.items():
             table.truncate(sizes[name])
             table.seek(sizes[name])
-        if self.step == 0:
+        if sizes["episodes"] == 0:
             self.add_row("episodes", "step", "return", "length")
         if args.track:
             options = {"project": args.wandb_project_name, "entity": args.wandb_entity, "config": asdict(args)}

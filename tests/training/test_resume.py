@@ -1,10 +1,12 @@
 import errno
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import filelock
 import pytest
@@ -105,6 +107,24 @@ def test_two_processes_never_write_one_run(tmp_path):
         pytest.raises(es_c51.UsageError, match="another process"),
     ):
         es_c51.train(args)
+
+
+def test_a_stop_before_the_first_step(tmp_path, monkeypatch):
+    args = short(es_c51, tmp_path / "broken", resume=True)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="75"):
+        patch.setattr(es_c51, "say", lambda line: signal.raise_signal(signal.SIGTERM))
+        es_c51.train(args)
+    assert_same_run(es_c51.train(args), es_c51.train(short(es_c51, tmp_path / "unbroken")))
+
+
+def test_a_stored_run_of_format_1_still_resumes(tmp_path):
+    """The folder was written by the first release. Never regenerate it: later formats must read or migrate it."""
+    shutil.copytree(Path(__file__).parent / "format_1", tmp_path, dirs_exist_ok=True)
+    stored = (only_run(tmp_path) / "episodes.csv").read_text()
+    flags = "--total-timesteps 400 --learning-starts 100 --buffer-size 150 --n-atoms 3 --no-cuda --resume"
+    folder = es_c51.train(es_c51.parse_args([*flags.split(), "--log-dir", str(tmp_path)]))
+    assert folder == only_run(tmp_path) and status(folder)["step"] == 400
+    assert (folder / "episodes.csv").read_text().startswith(stored)
 
 
 def test_only_running_time_counts(tmp_path, monkeypatch):
