@@ -534,7 +534,15 @@ def compile_for_cpu(function: Callable[..., list[Tensor]], inputs: list[Tensor])
         tiny = len(x) == 1 and weight.numel() < 100_000
         return bias + ((x * weight.T).sum(1).unsqueeze(0) if tiny else x @ weight)
 
-    traced = make_fx(lambda *tensors: function(*tensors), {torch.ops.aten.addmm.default: addmm})(*inputs)
+    def mm(left: Tensor, right: Tensor) -> Any:
+        """As a 1x1 convolution, a large product goes to oneDNN. MKL takes twice as long on AMD's AVX-512 cores."""
+        if len(left) < 512 or len(left) % 16 or right.numel() < 50_000:
+            return NotImplemented
+        images = left.contiguous().view(16, -1, 1, len(right)).permute(0, 3, 1, 2)  # torch sends fewer than 16 to MKL
+        return F.conv2d(images, right.T[:, :, None, None]).permute(0, 2, 3, 1).flatten(0, 2)
+
+    rewrites: Any = {torch.ops.aten.addmm.default: addmm, torch.ops.aten.mm.default: mm}
+    traced = make_fx(lambda *tensors: function(*tensors), rewrites)(*inputs)
     # The trace holds the weights as constants, which the compiler would freeze. They become further inputs.
     names = [node.target for node in traced.graph.find_nodes(op="placeholder")]
     held = {node.target: getattr(traced, str(node.target)) for node in traced.graph.find_nodes(op="get_attr")}

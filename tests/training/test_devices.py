@@ -99,7 +99,10 @@ def test_a_failed_capture_is_reported_and_the_run_goes_on(function, tmp_path, mo
 
 @pytest.mark.parametrize("script", [es_c51, mwg_atari], ids=name_of)
 def test_compiled_runs_match_eager_and_resume_exactly(script, tmp_path, capsys):
-    flags = {"total_timesteps": 300, "learning_starts": 280, "mid_e_step": 280} if script.ATARI else {}
+    # From a batch of 16, the compiler rewrites the largest products.
+    flags = (
+        {"total_timesteps": 300, "learning_starts": 280, "mid_e_step": 280, "batch_size": 16} if script.ATARI else {}
+    )
     args = short(script, tmp_path / "compiled", compile="on", resume=True, **flags)
     compiled, eager = script.train(args), script.train(replace(args, compile="off", resume=False))
     torch.testing.assert_close(weights(compiled), weights(eager), atol=2e-5, rtol=0)
