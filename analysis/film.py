@@ -64,7 +64,7 @@ def draw(player: Player, scenes: list[Scene]) -> Iterator[Image.Image]:
     columns = math.ceil(count / 6)
     figure = Figure(figsize=(8, 4), dpi=100, layout="constrained")
     canvas = FigureCanvasAgg(figure)
-    left, right = figure.subfigures(1, 2, width_ratios=(2, 3))
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(2, 3))[0]
     screen = left.subplots()
     screen.axis("off")
     image = screen.imshow(scenes[0].picture, interpolation="nearest", animated=True)
