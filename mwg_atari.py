@@ -34,6 +34,7 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Literal, NamedTuple, cast, get_type_hints
+from unittest import mock
 
 import ale_py
 import cv2
@@ -767,7 +768,10 @@ def compile_for_cpu(function: Callable[..., list[Tensor]], inputs: list[Tensor])
         if not path.exists():
             say(f"Compiling {function.__name__}, which takes up to a minute, once for this machine and network")
             program, package = torch.export.export(torch.fx.GraphModule({}, graph), tuple(tensors)), io.BytesIO()
-            with signals_held(), warnings.catch_warnings(action="ignore"):
+            # torch puts its own folder on the linker's command line unquoted, which fails if that has a space.
+            builder = importlib.import_module("torch.utils.cpp_extension")
+            quoted = mock.patch.object(builder, "TORCH_LIB_PATH", shlex.quote(builder.TORCH_LIB_PATH))
+            with quoted, signals_held(), warnings.catch_warnings(action="ignore"):
                 torch._inductor.aoti_compile_and_package(program, package_path=package, inductor_configs=options)
             write_file(path, package.getbuffer())
     # aoti_load_package makes this same loader, after probing the compiler for several seconds.

@@ -8,6 +8,7 @@ import pytest
 import simulated_graphs
 import torch
 from kit import SCRIPTS, assert_same_run, name_of, short, status, stop_at, weights
+from torch.utils import cpp_extension
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -98,15 +99,16 @@ def test_a_failed_capture_is_reported_and_the_run_goes_on(function, tmp_path, mo
 
 
 @pytest.mark.parametrize("script", [es_c51, mwg_atari], ids=name_of)
-def test_compiled_runs_match_eager_and_resume_exactly(script, tmp_path, capsys):
-    # From a batch of 16, the compiler rewrites the largest products.
-    flags = (
-        {"total_timesteps": 300, "learning_starts": 280, "mid_e_step": 280, "batch_size": 16} if script.ATARI else {}
-    )
+def test_compiled_runs_match_eager_and_resume_exactly(script, tmp_path, capsys, monkeypatch):
+    (spaced := tmp_path / "torch's lib").symlink_to(cpp_extension.TORCH_LIB_PATH)
+    monkeypatch.setattr(cpp_extension, "TORCH_LIB_PATH", str(spaced))
+    flags = {"total_timesteps": 300, "learning_starts": 280, "mid_e_step": 280} if script.ATARI else {}
+    flags["batch_size"] = 16  # enough for the largest products to be rewritten as convolutions
     args = short(script, tmp_path / "compiled", compile="on", resume=True, **flags)
     compiled, eager = script.train(args), script.train(replace(args, compile="off", resume=False))
     torch.testing.assert_close(weights(compiled), weights(eager), atol=2e-5, rtol=0)
-    assert capsys.readouterr().out.count("Compiling") == 2
+    out = capsys.readouterr().out
+    assert out.count("Compiling") == 2 and "warning" not in out
 
     broken = replace(args, log_dir=str(tmp_path / "broken"))
     stop_at(script, broken, args.total_timesteps - 15)
