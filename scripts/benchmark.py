@@ -63,15 +63,18 @@ class Options:
     """learning steps timed on classic control"""
     atari_steps: int = 800
     """learning steps timed on Atari; use about 10,000 on a GPU"""
+    skip: int = 0
+    """learning steps before the timed ones, to time a policy late in training"""
 
 
 class Measure(NamedTuple):
     rate: float
     memory: float  # the peak, in GB
-    start_up: float  # seconds outside learning: imports, set-up, the warm-up steps and the exit
+    start_up: float  # seconds outside the timed steps: imports, set-up, the steps before them and the exit
 
 
 def measure(command: list[str], steps: int, cores: int, copies: int) -> Measure:
+    """Times the last `steps` steps of a command."""
     allowed = sorted(os.sched_getaffinity(0))[: cores * copies]
     with tempfile.TemporaryDirectory() as scratch, open(Path(scratch) / "log", "w+") as log:
         launched, processes = time.time(), []
@@ -87,7 +90,8 @@ def measure(command: list[str], steps: int, cores: int, copies: int) -> Measure:
         rates = []
         for folder in {path.parent for path in Path(scratch).rglob("events.out.tfevents.*")}:
             events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
-            first, *_, last = events.Scalars("losses/loss")
+            losses = events.Scalars("losses/loss")
+            first, *_, last = (loss for loss in losses if loss.step > losses[-1].step - steps)
             rates.append((last.step - first.step) / (last.wall_time - first.wall_time))
         peak = max(usage.ru_maxrss for _, _, usage in ends) * 1024 / 1e9
         return Measure(median(rates), peak, seconds - steps / median(rates))
@@ -97,9 +101,10 @@ def run_case(name: str, options: Options) -> None:
     case = CASES[name]
     atari = "atari" in case.variants[0]
     peers, steps = (options.atari_peer, options.atari_steps) if atari else (options.classic_peer, options.classic_steps)
+    total = case.warm_up + options.skip + steps
     # Epsilon is held low, so that every command runs its network at nearly every step, as softmax must.
-    flags = f"--env-id {case.env_id} --learning-starts {case.warm_up} --total-timesteps {case.warm_up + steps + 1}"
-    flags += f" --start-e 0.01 --buffer-size {min(case.warm_up + steps, 10**6)}" if atari else " --start-e 0.05"
+    flags = f"--env-id {case.env_id} --learning-starts {case.warm_up} --total-timesteps {total + 1}"
+    flags += f" --start-e 0.01 --buffer-size {min(total, 10**6)}" if atari else " --start-e 0.05"
     commands = {
         f"peer {number}, {Path(peer.split()[-1]).name}": shlex.split(f"{peer} {flags}")
         for number, peer in enumerate(peers, 1)
@@ -138,7 +143,7 @@ def main() -> None:
     if unknown := set(options.cases) - set(CASES):
         sys.exit(f"error: unknown case {min(unknown)!r}; there are {', '.join(CASES)}")
     if (
-        min(options.cores, options.copies, options.repeats) < 1
+        min(options.cores, options.copies, options.repeats, options.skip + 1) < 1
         or options.classic_steps < 2000
         or options.atari_steps < 200
     ):
