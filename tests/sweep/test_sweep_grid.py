@@ -19,6 +19,9 @@ SIZES = {
     "mwg_paper": 300,
     "mwg_randomness": 120,
     "quick": 12,
+    "results_atari": 5,
+    "results_classic": 150,
+    "results_controls": 8,
 }
 
 
@@ -27,7 +30,7 @@ def test_a_shipped_grid_lists_its_runs(study, name):
     done = study.sweep("list", grid=name)
     assert done.returncode == 0, done.stderr
     lines = done.stdout.splitlines()
-    assert len(set(lines)) == SIZES.get(name, len(lines))
+    assert len(set(lines)) == SIZES[name]
     assert all(str(study.folder / "runs" / name) in shlex.split(line) for line in lines)
 
 
