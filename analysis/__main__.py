@@ -1,43 +1,22 @@
-"""The command line. Each command imports its work when called, so that --help is quick."""
+"""The command line."""
 
 import io
 import sys
-from typing import Annotated
+from collections.abc import Callable
 
 import tyro
 
-from .errors import UserError
-from .options import EvaluateOptions, ReportOptions, WatchOptions
-from .text import one_line
-
-
-def report(options: Annotated[ReportOptions, tyro.conf.arg(name="")]) -> None:
-    """Turn run folders and score files into tables, figures and report.html."""
-    from .report import write_report
-
-    write_report(options)
-
-
-def evaluate(options: Annotated[EvaluateOptions, tyro.conf.arg(name="")]) -> None:
-    """Play seeded episodes with a run's saved model, and report the returns."""
-    from .player import evaluate
-
-    evaluate(options)
-
-
-def watch(options: Annotated[WatchOptions, tyro.conf.arg(name="")]) -> None:
-    """Film a run's agent beside each action's predicted return distribution."""
-    from .film import watch
-
-    watch(options)
+from . import play, report
+from .errors import UsageError, one_line
 
 
 def main(argv: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a cluster's ASCII locale can't print ±
+    commands: dict[str, Callable[..., None]] = {**report.COMMANDS, **play.COMMANDS}
     try:
-        tyro.extras.subcommand_cli_from_dict({"report": report, "evaluate": evaluate, "watch": watch}, args=argv)
-    except (UserError, OSError) as error:
+        tyro.extras.subcommand_cli_from_dict(commands, args=argv)
+    except (UsageError, OSError) as error:
         print(f"error: {one_line(str(error))}", file=sys.stderr)
         sys.exit(2)
 

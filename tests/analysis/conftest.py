@@ -1,7 +1,7 @@
 import pytest
 
-from analysis.options import ReportOptions
-from analysis.study import load_study
+from analysis.report.options import ReportOptions
+from analysis.scoring.selection import load_study
 
 
 @pytest.fixture

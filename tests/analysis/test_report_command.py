@@ -10,9 +10,9 @@ import pytest
 from synthetic_runs import write_run, write_study
 
 from analysis.__main__ import main
-from analysis.canvas import env_rows
-from analysis.errors import UserError
-from analysis.output import MANIFEST, publish
+from analysis.errors import UsageError
+from analysis.report.output import MANIFEST, publish
+from analysis.report.panels import env_rows
 
 FIGURES = ["wins", "improvement", "returns", "profiles", "learning_curves", "churn", "action_gap", "entropy"]
 
@@ -62,7 +62,7 @@ def test_every_table_and_figure_is_written_and_on_the_page(study):
 
 
 def test_scores_read_back_to_the_same_tables(study, tmp_path, monkeypatch):
-    monkeypatch.setattr("analysis.report.draw_figures", lambda *_: [])  # slow, and tested elsewhere
+    monkeypatch.setattr("analysis.report.command.draw_figures", lambda *_: [])  # slow, and tested elsewhere
     out, _ = study
     report(out / "scores.csv", "--out", tmp_path)
     for name in ["comparison", "aggregate", "runtime", "diagnostics", "published_dopamine"]:
@@ -126,7 +126,7 @@ def test_a_new_report_removes_the_old_one_s_files_and_no_others(tmp_path):
     for path in (out / "figures" / "mine.png", tmp_path / "outside"):
         path.write_bytes(b"mine")
     (out / MANIFEST).write_text((out / MANIFEST).read_text() + "\n../outside")
-    with pytest.raises(UserError, match="isn't from an earlier report"):
+    with pytest.raises(UsageError, match="isn't from an earlier report"):
         publish(out, {"figures/mine.png": b"new"})
     publish(out, {"scores.csv": b"new"})
     left = {path.name: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file() and path.name != MANIFEST}

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from synthetic_runs import write_run
 
-from analysis.curves import binned
-from analysis.errors import UserError
-from analysis.names import choose_pairs, display_name
-from analysis.run import Series
+from analysis.errors import UsageError
+from analysis.read.names import choose_pairs, display_name
+from analysis.read.record import Series
+from analysis.scoring.curves import binned
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_unfinished_runs_are_compared_at_a_common_step(tmp_path, load):
 
 def test_with_nothing_usable_the_error_says_why(tmp_path, load):
     write_run(tmp_path, state="running")
-    with pytest.raises(UserError, match="--unfinished takes it in"):
+    with pytest.raises(UsageError, match="--unfinished takes it in"):
         load()
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from analysis.errors import UserError
+from analysis.errors import UsageError
 
 HEADER = "algorithm,env_id,seed,score\n"
 
@@ -49,7 +49,7 @@ def test_every_form_reads_the_same(read, content):
     ],
 )
 def test_bad_input_is_refused_with_its_cause(read, content, message):
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(UsageError, match=message):
         read(content)
 
 

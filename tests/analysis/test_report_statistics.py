@@ -7,9 +7,9 @@ import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analysis import aggregate, compare, published, stats
-from analysis.envs import describe, read_data
-from analysis.run import MEASURES
+from analysis.read.envs import describe, read_data
+from analysis.read.record import MEASURES
+from analysis.scoring import aggregate, compare, published, stats
 
 PAIRS = [("ES-C51", "QL-C51")]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)

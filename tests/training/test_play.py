@@ -13,9 +13,9 @@ from PIL import Image
 
 import es_c51
 from analysis.__main__ import main
-from analysis.film import distributions
-from analysis.options import PlayOptions
-from analysis.player import Player
+from analysis.play.film import distributions
+from analysis.play.options import PlayOptions
+from analysis.play.player import Player
 
 
 @pytest.fixture(scope="module", params=SCRIPTS, ids=name_of)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from . import text
+from ..errors import one_line
+from . import markup
 
 PAGE_ROWS = 40
 
@@ -26,7 +27,7 @@ class Table:
         """Which shown columns to align on the right."""
         return [all(re.match(r"[+\-<]?\d|n/a$", cell) for cell in cells) for _, cells in self.shown.items()]
 
-    def rows(self, escape: Callable[[str], str] = text.one_line) -> list[list[str]]:
+    def rows(self, escape: Callable[[str], str] = one_line) -> list[list[str]]:
         """The header, then the body."""
         return [[escape(cell) for cell in row] for row in (self.shown.columns, *self.shown.to_numpy())]
 
@@ -39,26 +40,26 @@ def _padded(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
 
 
 def to_csv(table: Table) -> str:
-    data = table.data.map(lambda cell: text.to_cell(text.one_line(cell)) if isinstance(cell, str) else cell)
+    data = table.data.copy()
     if "steps" in data:
         data["steps"] = data["steps"].astype(float).round().astype("Int64")
-    return data.to_csv(index=False, lineterminator="\n")
+    return markup.csv_text(data)
 
 
 def to_plain(table: Table) -> str:
-    return "\n".join("  ".join(row).rstrip() for row in _padded(table, text.one_line))
+    return "\n".join("  ".join(row).rstrip() for row in _padded(table, one_line))
 
 
 def to_markdown(table: Table) -> str:
-    header, *body = _padded(table, lambda cell: text.markdown(text.one_line(cell)))
+    header, *body = _padded(table, lambda cell: markup.markdown(one_line(cell)))
     rule = ["-" * (len(cell) - 1) + (":" if right else "-") for cell, right in zip(header, table.numeric, strict=True)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
-    return "\n".join([f"**{table.title}.** {text.markdown(table.caption)}", "", *lines, ""])
+    return "\n".join([f"**{table.title}.** {markup.markdown(table.caption)}", "", *lines, ""])
 
 
 def to_latex(table: Table) -> str:
     """A bare tabular to \\input in a float, or a longtable where that wouldn't fit on a page."""
-    header, *body = (" & ".join(row) + r" \\" for row in _padded(table, lambda cell: text.latex(text.one_line(cell))))
+    header, *body = (" & ".join(row) + r" \\" for row in _padded(table, lambda cell: markup.latex(one_line(cell))))
     kind, repeat = ("longtable", r" \endhead") if len(body) > PAGE_ROWS else ("tabular", "")
     columns = "".join("r" if right else "l" for right in table.numeric)
     top = [f"% {table.title}. {table.caption}", rf"\begin{{{kind}}}{{{columns}}}", r"\toprule", header]

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import jinja2
 
-from . import aggregate, compare, stats
-from .canvas import Picture
+from ..errors import one_line
+from ..read.names import Pair, choose_pairs
+from ..scoring import aggregate, compare, stats
+from ..scoring.selection import Study, load_study
 from .figures import draw_figures
 from .formats import FORMATS, Table, to_plain
-from .names import Pair, choose_pairs
 from .options import ReportOptions
 from .output import check_out, publish
-from .study import Study, load_study
+from .style import Picture
 from .tables import HEADINGS, left_out_table, published_tables, summarise, table
-from .text import one_line
 
 # Written even when empty, so that a script which reads them needn't ask whether they exist.
 ALWAYS = ("comparison", "aggregate")

@@ -4,21 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from .discover import LeftOut, discover
-from .envs import describe
-from .errors import UserError
-from .names import name_order
-from .options import ReportOptions
-from .run import MEASURES, Run, Unusable
-from .text import one_line
+from ..errors import UsageError, one_line
+from ..read.discover import LeftOut, discover
+from ..read.envs import describe
+from ..read.names import name_order
+from ..read.record import MEASURES, Record, Unusable
 
 
 @dataclass(frozen=True)
 class Study:
-    runs: list[Run]
+    runs: list[Record]
     scores: pd.DataFrame
     """a row for each run, in the order of environment, algorithm and seed"""
     left_out: LeftOut
@@ -30,14 +29,14 @@ class Study:
         return sorted({run.algorithm for run in self.runs}, key=name_order)
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
+def grouped(runs: Iterable[Record], key: Callable[[Record], Hashable]) -> list[list[Record]]:
     groups = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)
     return list(groups.values())
 
 
-def _pool(run: Run) -> tuple[str, str]:
+def _pool(run: Record) -> tuple[str, str]:
     """What gets averaged together: an algorithm's runs in one environment, or in one Atari protocol."""
     env = describe(run.env_id)
     return run.algorithm, env.group if env.atari else env.id
@@ -55,7 +54,7 @@ def _telling(keys: list[str], known: list[dict[str, str]]) -> list[str]:
     return keys
 
 
-def _split_by_settings(runs: list[Run], notes: list[str]) -> list[Run]:
+def _split_by_settings(runs: list[Record], notes: list[str]) -> list[Record]:
     """One pool's runs, with any learning settings in which they differ added to their names."""
     name, scope = _pool(runs[0])
     known = [run.settings for run in runs if run.settings]
@@ -67,19 +66,19 @@ def _split_by_settings(runs: list[Run], notes: list[str]) -> list[Run]:
     notes.append(f"Runs named {name} in {scope} differ in {', '.join(keys)}, so they are reported apart.")
     keys = _telling(keys, known)
 
-    def renamed(run: Run) -> Run:
+    def renamed(run: Record) -> Record:
         settings = ", ".join(f"{key}={run.settings.get(key, 'unset')}" for key in keys)
         return replace(run, algorithm=one_line(f"{name} ({settings})"))
 
     return [renamed(run) if run.settings else run for run in runs]
 
 
-def _merit(run: Run) -> tuple[bool, float, str]:
+def _merit(run: Record) -> tuple[bool, float, str]:
     """A folder's name ends with its launch time, so the latest wins a tie. Rows keep their order, below folders."""
     return (run.finished, run.steps, Path(run.source).name) if run.series else (True, 0, "")
 
 
-def _without_duplicates(runs: list[Run], left_out: LeftOut) -> list[Run]:
+def _without_duplicates(runs: list[Record], left_out: LeftOut) -> list[Record]:
     kept = []
     for same in grouped(runs, lambda run: (run.algorithm, run.env_id, run.seed)):
         *others, best = sorted(same, key=_merit)
@@ -88,7 +87,7 @@ def _without_duplicates(runs: list[Run], left_out: LeftOut) -> list[Run]:
     return kept
 
 
-def _apply(step: Callable[[Run], Run], runs: list[Run], left_out: LeftOut) -> list[Run]:
+def _apply(step: Callable[[Record], Record], runs: list[Record], left_out: LeftOut) -> list[Record]:
     kept = []
     for run in runs:
         try:
@@ -98,7 +97,7 @@ def _apply(step: Callable[[Run], Run], runs: list[Run], left_out: LeftOut) -> li
     return kept
 
 
-def _at_common_step(runs: list[Run], left_out: LeftOut, notes: list[str]) -> list[Run]:
+def _at_common_step(runs: list[Record], left_out: LeftOut, notes: list[str]) -> list[Record]:
     """One environment's runs, all cut to the shortest if any is unfinished."""
     if all(run.finished for run in runs):
         return runs
@@ -109,8 +108,8 @@ def _at_common_step(runs: list[Run], left_out: LeftOut, notes: list[str]) -> lis
     return _apply(lambda run: run.until(shortest.steps), runs, left_out)
 
 
-def load_study(options: ReportOptions, notes: list[str]) -> Study:
-    def admit(run: Run) -> Run:
+def load_study(options: Any, notes: list[str]) -> Study:
+    def admit(run: Record) -> Record:
         if not run.series and "score" not in run.measures:
             raise Unusable("empty: no finite score")
         if not run.finished and not options.unfinished:
@@ -126,7 +125,7 @@ def load_study(options: ReportOptions, notes: list[str]) -> Study:
     if not runs:
         causes = [f"{source}: {reason}" for source, reason in left_out] or notes
         more = f" (and {len(causes) - 3} more)" if len(causes) > 3 else ""
-        raise UserError(f"no usable runs. {' | '.join(causes[:3])}{more}")
+        raise UsageError(f"no usable runs. {' | '.join(causes[:3])}{more}")
     for pool in grouped(runs, _pool):
         if len({run.code for run in pool if run.code}) > 1:
             notes.append("{} in {} pools runs from different versions of its script.".format(*_pool(pool[0])))

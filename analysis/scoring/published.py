@@ -4,8 +4,7 @@ import math
 
 import pandas as pd
 
-from .envs import DOPAMINE_PROTOCOLS, describe, read_data
-from .text import short_count
+from ..read.envs import DOPAMINE_PROTOCOLS, describe, read_data
 
 COLUMNS = ["env_id", "algorithm", "source", "steps", "mean"]
 DOPAMINE_BUDGETS = {10_000_000: "score_10m_steps", 50_000_000: "score_50m_steps"}
@@ -47,7 +46,3 @@ def beside_dopamine(scores: pd.DataFrame) -> pd.DataFrame:
 def labels(beside: pd.DataFrame) -> pd.Series:
     """Each row's algorithm with its source, unless it is ours."""
     return beside["algorithm"].where(beside["source"] == OURS, beside["algorithm"] + " (" + beside["source"] + ")")
-
-
-def budget_label(steps: float) -> str:
-    return "unknown" if math.isnan(steps) else short_count(steps)

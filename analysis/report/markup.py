@@ -2,6 +2,11 @@
 
 import re
 
+import pandas as pd
+
+from ..errors import one_line
+from ..read.score_files import FORMULA
+
 LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -14,12 +19,6 @@ LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
 }
-FORMULA = re.compile(r"'*[=+\-@]")
-
-
-def one_line(text: str) -> str:
-    """Without line breaks, terminal escapes or doubled spaces."""
-    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
 
 
 def latex(text: str) -> str:
@@ -35,8 +34,13 @@ def to_cell(text: str) -> str:
     return "'" + text if FORMULA.match(text) else text
 
 
-def from_cell(text: str) -> str:
-    return text.removeprefix("'") if FORMULA.match(text) else text
+def csv_text(table: pd.DataFrame) -> str:
+    """The table as CSV, with every heading and cell on one line and safe to open in a spreadsheet."""
+
+    def safe(cell: object) -> object:
+        return to_cell(one_line(cell)) if isinstance(cell, str) else cell
+
+    return table.map(safe).rename(columns=safe).to_csv(index=False, lineterminator="\n")
 
 
 def short_count(count: float) -> str:

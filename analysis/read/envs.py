@@ -43,7 +43,7 @@ def describe(env_id: str) -> Env:
 
 def read_data(name: str) -> pd.DataFrame:
     """A table of published figures, with any game spelled as `describe` spells it."""
-    table = pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv")
+    table = pd.read_csv(Path(__file__).parents[1] / "data" / f"{name}.csv")
     return table.assign(game=table["game"].str.replace("_", "")) if "game" in table else table
 
 

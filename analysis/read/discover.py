@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .errors import UserError
+from ..errors import UsageError
 from .folders import is_run, read_folder
-from .output import owned
-from .run import Run, Unusable
+from .manifest import owned
+from .record import Record, Unusable
 from .score_files import NotScores, read_score_file
 
 LeftOut = list[tuple[str, str]]  # (source, reason)
@@ -38,9 +38,9 @@ def _search(root: Path, seen: set[Path], left_out: LeftOut, notes: list[str]) ->
                 yield path
 
 
-def discover(paths: Sequence[Path], left_out: LeftOut, notes: list[str]) -> list[Run]:
+def discover(paths: Sequence[Path], left_out: LeftOut, notes: list[str]) -> list[Record]:
     if missing := [path for path in paths if not path.exists()]:
-        raise UserError(f"{missing[0]} doesn't exist")
+        raise UsageError(f"{missing[0]} doesn't exist")
     named = {path.resolve(): path for path in paths if not path.is_dir()}
     runs = [run for path in named.values() for run in read_score_file(path)]
     seen = set(named)

@@ -13,8 +13,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from .canvas import COLOURS, STYLE
-from .errors import UserError
+from ..errors import UsageError
+from ..report.style import COLOURS, STYLE
 from .options import WatchOptions
 from .player import Player
 
@@ -33,7 +33,7 @@ def record(player: Player, max_steps: int) -> list[Scene]:
     for action in player.play(max_steps):
         picture = np.asarray(player.env.env.render())
         if picture.ndim != 3:
-            raise UserError(f"{player.args.env_id} draws no pictures")
+            raise UsageError(f"{player.args.env_id} draws no pictures")
         with torch.no_grad():
             output = player.agent.online(torch.tensor(player.env.obs[None]))[0]
         scenes.append(Scene(picture, output, action, player.episode.score))
@@ -98,14 +98,14 @@ def draw(player: Player, scenes: list[Scene]) -> Iterator[Image.Image]:
 def watch(options: WatchOptions) -> None:
     out = options.out or options.run / "watch.gif"
     if out.suffix.lower() not in (".gif", ".mp4"):
-        raise UserError(f"--out must end in .gif or .mp4, not {out.name}")
+        raise UsageError(f"--out must end in .gif or .mp4, not {out.name}")
     try:
         if video := out.suffix.lower() == ".mp4":
             importlib.import_module("imageio_ffmpeg")
         player = Player(options, "rgb_array")
         scenes = record(player, options.max_steps)
     except (ImportError, gym.error.DependencyNotInstalled) as error:
-        raise UserError(f"{error}: pip install 'imageio[ffmpeg]' 'gymnasium[classic-control]'") from error
+        raise UsageError(f"{error}: pip install 'imageio[ffmpeg]' 'gymnasium[classic-control]'") from error
     fps = 15 if player.script.ATARI else min(player.env.env.metadata.get("render_fps", 30), 50)
     with matplotlib.rc_context(STYLE):
         frames = list(draw(player, scenes))

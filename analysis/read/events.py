@@ -13,7 +13,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.util.tensor_util import make_ndarray
 
-from .run import Series
+from .record import Series
 
 # A record is an 8-byte length, its checksum, the event, and the event's checksum.
 HEADER, FOOTER = 12, 4

@@ -3,29 +3,21 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from .errors import UserError
-
-MANIFEST = ".distrl-report"
-
-
-def owned(folder: Path) -> set[Path]:
-    """The files of the report in `folder`, if there is one. An edited manifest can't claim files elsewhere."""
-    folder = folder.resolve()
-    names = (folder / MANIFEST).read_text().splitlines() if (folder / MANIFEST).is_file() else []
-    return {path for name in names if (path := (folder / name).resolve()).is_relative_to(folder) and path.is_file()}
+from ..errors import UsageError
+from ..read.manifest import MANIFEST, owned
 
 
 def check_out(out: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
     nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not nearest.is_dir():
-        raise UserError(f"--out {out}: {nearest} is a file, not a folder")
+        raise UsageError(f"--out {out}: {nearest} is a file, not a folder")
     ours = owned(out)
     for path in inputs:
         if path.resolve() in ours:
-            raise UserError(f"the input {path} would be replaced; choose another --out")
+            raise UsageError(f"the input {path} would be replaced; choose another --out")
     for path in (out / name for name in names):
         if (path.exists() or path.is_symlink()) and path.resolve() not in ours:
-            raise UserError(f"{path} isn't from an earlier report and would be replaced; choose another --out")
+            raise UsageError(f"{path} isn't from an earlier report and would be replaced; choose another --out")
 
 
 def publish(out: Path, files: dict[str, bytes]) -> None:

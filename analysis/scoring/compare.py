@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from ..read.envs import describe
+from ..read.names import Pair
+from ..read.record import DIAGNOSTICS
 from . import stats
-from .envs import describe
-from .names import Pair
-from .run import DIAGNOSTICS
 
 PAIR = ["algorithm", "baseline"]
 KEYS = ["env_id", "group", *PAIR, "seeds"]

@@ -24,7 +24,7 @@ class Series(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class Record:
     source: str
     algorithm: str
     env_id: str
@@ -41,13 +41,13 @@ class Run:
     def steps(self) -> float:
         return self.measures.get("steps", math.nan)
 
-    def until(self, step: float) -> "Run":
+    def until(self, step: float) -> "Record":
         """The run as it stood at `step`. Its time up to there isn't known."""
         if not self.series:
             raise Unusable(f"a bare score can't be cut to the common step {step:,.0f}")
         return replace(self, measures={"steps": step}, series={k: s.until(step) for k, s in self.series.items()})
 
-    def scored(self, share: float, unit: str) -> "Run":
+    def scored(self, share: float, unit: str) -> "Record":
         """With the mean return of the last `share` of its episodes or steps, and the mean of each diagnostic."""
         if not self.series:
             return self

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from . import published
-from .aggregate import IMPROVEMENT, aggregate, with_bounds
-from .discover import LeftOut
+from ..read.discover import LeftOut
+from ..scoring import published
+from ..scoring.aggregate import IMPROVEMENT, aggregate, with_bounds
 from .formats import Table
+from .markup import short_count
 
 # A shown column is a function and the columns of data that it takes.
 Column = tuple[Callable[..., str], *tuple[str, ...]]
@@ -18,6 +19,10 @@ def number(value: float) -> str:
     if pd.isna(value):
         return "n/a"
     return f"{value:.3g}" if 0 < abs(value) < 1 else f"{value:.2f}" if abs(value) < 1e4 else f"{value:.0f}"
+
+
+def budget_label(steps: float) -> str:
+    return "unknown" if math.isnan(steps) else short_count(steps)
 
 
 def _word(value: object) -> str:
@@ -51,7 +56,7 @@ COLUMNS: dict[str, Column] = {
     "Seeds": (_word, "seeds"),
     "Games": (_word, "games"),
     "Environments": (_word, "environments"),
-    "Steps": (published.budget_label, "steps"),
+    "Steps": (budget_label, "steps"),
     "Score": (number, "score"),
     "Mean ± SD": (_spread, "mean", "std"),
     "Baseline ± SD": (_spread, "baseline_mean", "baseline_std"),
@@ -90,7 +95,10 @@ HEADINGS = {
         "Probability of improvement",
         "The chance that a run beats one of the baseline's in a random environment, with its 95% interval.",
     ),
-    "runtime": ("Run times", "Mean seconds of a run, on paired seeds. Gain is in speed: 100 (baseline - new) / new."),
+    "runtime": (
+        "Run times",
+        "Mean seconds of a run, on paired seeds. Gain is in speed: 100 (baseline - new) / new.",
+    ),
     "diagnostics": ("Churn, action gap and entropy", "Each run's mean over training, tested as the returns are."),
     "published_returns": (
         "Beside the ES-C51 paper's returns",
@@ -146,7 +154,7 @@ def _side_by_side(name: str, beside: pd.DataFrame) -> Table:
     """Environments by algorithms, with the longer of the two running down, and each figure's budget next to it."""
     cells: dict[str, dict[str, str]] = {}
     for label, row in zip(published.labels(beside), beside.itertuples(), strict=True):
-        budget = "" if math.isnan(row.steps) else f" at {published.budget_label(row.steps)}"
+        budget = "" if math.isnan(row.steps) else f" at {budget_label(row.steps)}"
         cells.setdefault(row.env_id, {})[label] = number(row.mean) + budget
     grid = pd.DataFrame(cells).fillna("n/a").rename_axis(index="Algorithm", columns="Environment")
     return table(name, beside, shown=(grid if len(grid) > len(cells) else grid.T).reset_index(allow_duplicates=True))

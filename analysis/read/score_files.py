@@ -6,19 +6,24 @@ import math
 import re
 from pathlib import Path
 
-from .errors import UserError
+from ..errors import UsageError, one_line
 from .names import display_name
-from .run import MEASURES, Run
-from .text import from_cell, one_line
+from .record import MEASURES, Record
 
 COLUMNS = ("algorithm", "env_id", "seed", "score")
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "inf", "-inf"}
 
+FORMULA = re.compile(r"'*[=+\-@]")
+
 Row = dict[str, str]
 
 
-class NotScores(UserError):
+class NotScores(UsageError):
     """The file isn't a table of scores at all."""
+
+
+def from_cell(text: str) -> str:
+    return text.removeprefix("'") if FORMULA.match(text) else text
 
 
 def _heading(cell: str) -> str:
@@ -41,11 +46,11 @@ def _rows(path: Path) -> tuple[dict[int, Row], str]:
     except (UnicodeDecodeError, csv.Error) as error:
         raise NotScores(f"{path}: not a UTF-8 CSV file ({error}); save it as CSV UTF-8") from error
     if twice := [name for name in (*COLUMNS, *MEASURES) if header.count(name) > 1]:
-        raise UserError(f"{path}: two columns are named {twice[0]}")
+        raise UsageError(f"{path}: two columns are named {twice[0]}")
     rows = {}
     for line, cells in body:
         if any(cells[len(header) :]):
-            raise UserError(f"{path}, line {line}: more cells than the header has; quote any cell with {separator!r}")
+            raise UsageError(f"{path}, line {line}: more cells than the header has; quote any cell with {separator!r}")
         if list(map(_heading, cells)) != header:  # files joined end to end repeat their header
             rows[line] = dict(zip(header, cells + [""] * len(header), strict=False))
     return rows, separator
@@ -75,11 +80,11 @@ def _decimal_mark(path: Path, rows: dict[int, Row], separator: str) -> str:
             if point != comma and ("," in cell or ("." in cell and separator == ";")):
                 doubt = doubt or f"{path}, line {line}: {cell} could be {point:g} or {comma:g}"
     if doubt:
-        raise UserError(f"{doubt}; save it with commas between cells, decimal points and no thousands marks")
+        raise UsageError(f"{doubt}; save it with commas between cells, decimal points and no thousands marks")
     return "."
 
 
-def read_score_file(path: Path) -> list[Run]:
+def read_score_file(path: Path) -> list[Record]:
     """A run for each row. One with a missing score has no "score" among its measures."""
     rows, separator = _rows(path)
     if not rows:
@@ -90,13 +95,13 @@ def read_score_file(path: Path) -> list[Run]:
         source = f"{path}, line {line}"
         numbers = {key: _number(row.get(key, ""), decimal) for key in MEASURES}
         if blank := [key for key in COLUMNS[:3] if not row[key]]:
-            raise UserError(f"{source}: {blank[0]} is empty")
+            raise UsageError(f"{source}: {blank[0]} is empty")
         if not (seed := re.fullmatch(r"([+-]?\d+)([.,]0{1,2})?", row["seed"])):
-            raise UserError(f"{source}: the seed {row['seed']!r} isn't a whole number")
+            raise UsageError(f"{source}: the seed {row['seed']!r} isn't a whole number")
         if bad := [key for key, number in numbers.items() if number is None]:
-            raise UserError(f"{source}: {bad[0]} {row[bad[0]]!r} isn't a number with the decimal mark {decimal!r}")
+            raise UsageError(f"{source}: {bad[0]} {row[bad[0]]!r} isn't a number with the decimal mark {decimal!r}")
         measures = {key: number for key, number in numbers.items() if number is not None and math.isfinite(number)}
         runs.append(
-            Run(source, display_name(from_cell(row["algorithm"])), from_cell(row["env_id"]), int(seed[1]), measures)
+            Record(source, display_name(from_cell(row["algorithm"])), from_cell(row["env_id"]), int(seed[1]), measures)
         )
     return runs

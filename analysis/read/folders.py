@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from google.protobuf.message import DecodeError
 
+from ..errors import one_line
 from .events import read_events
 from .names import display_name
-from .run import DIAGNOSTICS, RETURN_TAG, Run, Series, Unusable
-from .text import one_line
+from .record import DIAGNOSTICS, RETURN_TAG, Record, Series, Unusable
 
 FORMAT = 1
 EVENTS = "events.out.tfevents.*"
@@ -35,7 +35,7 @@ def is_run(folder: Path) -> bool:
     return any(folder.glob(EVENTS)) or is_ours(folder)
 
 
-def read_folder(folder: Path) -> Run:
+def read_folder(folder: Path) -> Record:
     try:
         run = _read_ours(folder) if is_ours(folder) else _read_cleanrl(folder)
     except KeyError as error:
@@ -80,7 +80,7 @@ def _finite(series: dict[str, Series]) -> dict[str, Series]:
     }
 
 
-def _read_ours(folder: Path) -> Run:
+def _read_ours(folder: Path) -> Record:
     config = _json(folder / "config.json")
     if config["format"] > FORMAT:
         raise Unusable(f"format {config['format']} is newer than this version reads ({FORMAT}); upgrade distrl")
@@ -93,7 +93,7 @@ def _read_ours(folder: Path) -> Run:
         series |= _finite(_log(folder / "metrics.csv", DIAGNOSTICS, finished))
     # While a run goes on, its episodes can be ahead of its status.
     steps = max(float(status["step"]), series["score"].steps.max(initial=0))
-    return Run(
+    return Record(
         source=str(folder),
         algorithm=display_name(str(args["exp_name"])),
         env_id=one_line(str(args["env_id"])),
@@ -106,7 +106,7 @@ def _read_ours(folder: Path) -> Run:
     )
 
 
-def _read_cleanrl(folder: Path) -> Run:
+def _read_cleanrl(folder: Path) -> Record:
     log = read_events(sorted(folder.glob(EVENTS)), [RETURN_TAG, *DIAGNOSTICS.values()], "hyperparameters")
     if not log.text:
         raise Unusable("not a CleanRL run: its events have no hyperparameters text")
@@ -114,7 +114,7 @@ def _read_cleanrl(folder: Path) -> Run:
     total = float(args["total_timesteps"])
     # CleanRL marks no end. It logs every 100 steps or every batch, and forks less often.
     finished = total - log.last_step <= max(total / 100, 100, float(args.get("batch_size", 0)))
-    return Run(
+    return Record(
         source=str(folder),
         algorithm=display_name(args["exp_name"]),
         env_id=one_line(args["env_id"]),

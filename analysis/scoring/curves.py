@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .run import Series
+from ..read.record import Series
 
 FEWEST_BINS, MOST_BINS = 10, 80
 POINTS_IN_A_BIN = 5  # so that a short run isn't drawn as noise

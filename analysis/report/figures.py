@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from . import stats
-from .aggregate import by_group, strata
-from .canvas import PAGE_HEIGHT, STYLE, WIDTH, Picture, Styles, env_sheets, legend, pages, save, sheet, styles, wrap
-from .compare import PAIR
-from .curves import binned
-from .study import Study, grouped
-from .text import short_count
+from ..scoring import stats
+from ..scoring.aggregate import by_group, strata
+from ..scoring.compare import PAIR
+from ..scoring.curves import binned
+from ..scoring.selection import Study, grouped
+from .markup import short_count
+from .panels import env_sheets
+from .style import PAGE_HEIGHT, STYLE, WIDTH, Picture, Styles, legend, pages, save, sheet, styles, wrap
 
 # measure: (file name, axis label)
 CURVES = {

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import combinations
 
-from .errors import UserError
-from .text import one_line
+from ..errors import UsageError, one_line
 
 DEFAULT_BASELINE = "QL-C51"
 OURS = re.compile(r"((?:es|ql)[_-]c51|mwg)(?:_atari)?(?:[- ](.+))?", re.IGNORECASE)
@@ -46,7 +45,7 @@ def choose_pairs(algorithms: Sequence[str], wanted: Sequence[str], mode: str, no
     for name in wanted or [DEFAULT_BASELINE]:
         found = _named(display_name(name), algorithms, mode == "variant")
         if wanted and not found:
-            raise UserError(f"--baseline {name} has no usable runs; choose from: {', '.join(algorithms)}")
+            raise UsageError(f"--baseline {name} has no usable runs; choose from: {', '.join(algorithms)}")
         baselines += found
     # In a pair without a baseline, a variant of the default one plays that part.
     ordered = dict.fromkeys([*baselines, *_named(DEFAULT_BASELINE, algorithms, True), *algorithms])

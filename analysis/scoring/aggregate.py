@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from ..read.envs import describe, human_normalised
+from ..read.names import Pair
 from . import stats
-from .envs import describe, human_normalised
-from .names import Pair
 
 ESTIMATES = {"mean": stats.mean, "median": stats.median, "iqm": stats.iqm}
 IMPROVEMENT = "probability_of_improvement"

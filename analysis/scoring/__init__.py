@@ -1,0 +1,1 @@
+"""Stage 2: from the tables that were read to scores, comparisons and aggregates."""
