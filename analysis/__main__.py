@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable
+from typing import Any
 
 import tyro
 
@@ -13,7 +13,7 @@ from .errors import UsageError, one_line
 def main(argv: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a cluster's ASCII locale can't print ±
-    commands: dict[str, Callable[..., None]] = {**report.COMMANDS, **play.COMMANDS}
+    commands: dict[str, Any] = {**report.COMMANDS, **play.COMMANDS}
     try:
         tyro.extras.subcommand_cli_from_dict(commands, args=argv)
     except (UsageError, OSError) as error:

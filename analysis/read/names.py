@@ -1,15 +1,13 @@
-"""How experiments are named, and which are compared with which."""
+"""How experiments are named."""
 
 import re
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Container, Iterable
 
-from ..errors import UsageError, one_line
+from ..errors import one_line
+from .record import Settings
 
-DEFAULT_BASELINE = "QL-C51"
+UNSET = "unset"  # the value of a setting that a run doesn't have
 OURS = re.compile(r"((?:es|ql)[_-]c51|mwg)(?:_atari)?(?:[- ](.+))?", re.IGNORECASE)
-
-Pair = tuple[str, str]  # (algorithm, baseline)
 
 
 def display_name(exp_name: str) -> str:
@@ -19,41 +17,28 @@ def display_name(exp_name: str) -> str:
     return f"{match[1].upper().replace('_', '-')} {match[2] or ''}".strip() if match else name
 
 
-def _variant(name: str) -> tuple[str, str]:
+def with_settings(name: str, settings: Settings, keys: Iterable[str]) -> str:
+    """The name of one part of an experiment: ES-C51 (gamma=0.9)."""
+    shown = ", ".join(f"{key}={settings.get(key, UNSET)}" for key in keys)
+    return one_line(f"{name} ({shown})") if shown else name
+
+
+def without_settings(name: str, known: Container[str]) -> tuple[str, list[str]]:
+    """Undoes `with_settings`: the experiment, and those of the `known` settings that its name shows."""
+    for start in re.finditer(r" \((\w+)=", name):
+        if start[1] in known and name.endswith(")"):
+            keys = [start[1], *re.findall(r", (\w+)=", name[start.end() :])]
+            return name[: start.start()], [key for key in keys if key in known]
+    return name, []
+
+
+def variant(name: str) -> tuple[str, str]:
     """The algorithm and its variant: what follows the first space, or in a foreign name the first hyphen."""
     head, *tail = re.split(" " if OURS.fullmatch(name) else "[- ]", name, maxsplit=1)
     return head, "".join(tail)
 
 
-def name_order(name: str) -> tuple[str, str]:
-    """Sorts the algorithms of one variant next to each other."""
-    return _variant(name)[1], name
-
-
-def _named(wanted: str, algorithms: Sequence[str], within_variants: bool) -> list[str]:
-    # A name that was split by its settings, as in "QL-C51 (gamma=0.9)", stands for all its parts.
-    return [
-        name
-        for name in algorithms
-        if name == wanted or name.startswith(f"{wanted} (") or (within_variants and _variant(name)[0] == wanted)
-    ]
-
-
-def choose_pairs(algorithms: Sequence[str], wanted: Sequence[str], mode: str, notes: list[str]) -> list[Pair]:
-    """Each pair once, with a baseline second wherever the pair has one."""
-    baselines: list[str] = []
-    for name in wanted or [DEFAULT_BASELINE]:
-        found = _named(display_name(name), algorithms, mode == "variant")
-        if wanted and not found:
-            raise UsageError(f"--baseline {name} has no usable runs; choose from: {', '.join(algorithms)}")
-        baselines += found
-    # In a pair without a baseline, a variant of the default one plays that part.
-    ordered = dict.fromkeys([*baselines, *_named(DEFAULT_BASELINE, algorithms, True), *algorithms])
-    pairs = [(name, baseline) for baseline, name in combinations(ordered, 2)]
-    if baselines and mode != "all":
-        pairs = [pair for pair in pairs if pair[1] in baselines]
-    elif mode == "baseline" and pairs:
-        notes.append(f"There is no {DEFAULT_BASELINE} and no --baseline, so every pair is compared.")
-    if mode == "variant":
-        pairs = [(name, baseline) for name, baseline in pairs if _variant(name)[1] == _variant(baseline)[1]]
-    return pairs
+def name_order(name: str) -> tuple[list[str | float], str]:
+    """Sorts the algorithms of one variant next to each other, and the values of a setting by size."""
+    parts = re.split(r"(?<==)(-?\d+\.?\d*(?:e[-+]?\d+)?)", variant(name)[1])
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)], name

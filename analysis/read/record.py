@@ -1,63 +1,151 @@
-"""One run, whatever it was read from."""
+"""One run, whatever it was read from, and what is said about the runs as they are read."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ..errors import UsageError, one_line
+
+T = TypeVar("T")
+Value = bool | int | float | str
+Settings = dict[str, Value]
+
 RETURN_TAG = "charts/episodic_return"
 DIAGNOSTICS = {"churn": "charts/policy_churn", "action_gap": "charts/action_gap", "entropy": "charts/policy_entropy"}
-MEASURES = ("score", "steps", "seconds", *DIAGNOSTICS)
-
-
-class Unusable(Exception):
-    """Why a run is left out of the report."""
+MEASURES = ("score", "steps", "seconds", *DIAGNOSTICS, "from_step", "to_step", "cut_off")
+LARGEST_FILE = 2**30  # bytes, of a file that is held in memory whole
 
 
 class Series(NamedTuple):
-    steps: np.ndarray
-    values: np.ndarray
+    """Values at steps that never go back. Episodes may also say how long each was, and whether it was cut off."""
 
-    def until(self, step: float) -> "Series":
-        return Series(self.steps[self.steps <= step], self.values[self.steps <= step])
+    steps: np.ndarray = np.empty(0)
+    values: np.ndarray = np.empty(0)
+    lengths: np.ndarray | None = None
+    cut_off: np.ndarray | None = None
+
+    def where(self, keep: np.ndarray) -> "Series":
+        return Series._make(None if column is None else column[keep] for column in self)
+
+    @property
+    def end(self) -> float:
+        return float(self.steps[-1]) if len(self.steps) else 0.0
+
+    @property
+    def longest_gap(self) -> float:
+        return float(np.diff(self.steps, prepend=0).max(initial=0))
+
+
+class Logs(NamedTuple):
+    episodes: Series
+    evaluations: Series
+    metrics: dict[str, Series]
+
+    def until(self, step: float) -> "Logs":
+        def cut(series: Series) -> Series:
+            return series.where(series.steps <= step)
+
+        return Logs(cut(self.episodes), cut(self.evaluations), {tag: cut(each) for tag, each in self.metrics.items()})
 
 
 @dataclass(frozen=True)
 class Record:
     source: str
+    tool: str
+    """what wrote it: distrl, CleanRL, SB3, SB3 events, Dopamine or CSV"""
     algorithm: str
     env_id: str
+    """the id, with whatever else makes the task a different one"""
     seed: int
     measures: dict[str, float]
     """those of MEASURES that are known"""
-    series: dict[str, Series] = field(default_factory=dict)
-    """the returns, under "score", and any diagnostics; a row of a score file has none"""
-    settings: dict[str, str] = field(default_factory=dict)
+    logs: Logs | None = None
+    """a row of a score file has none"""
+    state: str = "finished"
+    """or "unfinished", "diverged", or "unmarked" where the files don't say how long the run was meant to be"""
+    settings: Settings = field(default_factory=dict)
+    """those that shape learning, so that runs which differ in one are never pooled"""
+    details: Settings = field(default_factory=dict)
+    """settings that are only shown"""
+    defaults: Settings = field(default_factory=dict)
+    parallel: int = 1
+    """the environments that were stepped together"""
+    script: str = ""
     code: str = ""
-    finished: bool = True
+    notes: tuple[str, ...] = ()
+    scored: str = ""
+    """the kind of score that `measures` holds, if that is known"""
+    reread: Callable[[], "Record"] | None = None
+    """reads it again, so that its logs needn't stay in memory"""
 
     @property
     def steps(self) -> float:
         return self.measures.get("steps", math.nan)
 
-    def until(self, step: float) -> "Record":
-        """The run as it stood at `step`. Its time up to there isn't known."""
-        if not self.series:
-            raise Unusable(f"a bare score can't be cut to the common step {step:,.0f}")
-        return replace(self, measures={"steps": step}, series={k: s.until(step) for k, s in self.series.items()})
+    @property
+    def launch(self) -> tuple[int, str]:
+        """Sorts folders in the order of their launch, because their names end with its time or number."""
+        name = Path(self.source).name
+        number = name[len(name.rstrip("0123456789")) :]
+        return int(number or 0), name
 
-    def scored(self, share: float, unit: str) -> "Record":
-        """With the mean return of the last `share` of its episodes or steps, and the mean of each diagnostic."""
-        if not self.series:
-            return self
-        steps, returns = self.series["score"]
-        # Rounded first, because 0.1 * 30 is a little over 3.
-        if unit == "episodes":
-            final = returns[-math.ceil(round(share * len(returns), 9)) :]
-        else:
-            final = returns[steps > round((1 - share) * self.steps, 3)]
-        if not len(final):
-            raise Unusable(f"empty: no episode ends in the scored window, up to step {self.steps:,.0f}")
-        means = {key: float(series.values.mean()) for key, series in self.series.items() if len(series.values)}
-        return replace(self, measures=self.measures | means | {"score": float(final.mean())})
+
+@dataclass
+class Remarks:
+    left_out: list[tuple[str, str]] = field(default_factory=list)
+    """(source, reason)"""
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def lines(self) -> list[str]:
+        lines = [f"left out: {source}: {reason}" for source, reason in self.left_out]
+        return [one_line(line) for line in lines + [f"note: {note}" for note in self.notes]]
+
+    @contextmanager
+    def leaving_out(self, source: object) -> Iterator[None]:
+        """Inside, a UsageError costs only this source."""
+        try:
+            yield
+        except UsageError as error:
+            self.left_out.append((str(source), str(error).removeprefix(f"{source}: ").removeprefix(f"{source}, ")))
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """The different items in a row, or the first few and a count of the rest."""
+    names = list(dict.fromkeys(map(str, items)))
+    return ", ".join(names) if len(names) <= most + 1 else f"{', '.join(names[:most])} and {len(names) - most} more"
+
+
+def within_limit(path: Path, limit: int = LARGEST_FILE) -> Path:
+    if (size := path.stat().st_size) > limit:
+        raise UsageError(f"{path}: has {size / 2**20:,.0f} MB, and the limit is {limit // 2**20:,} MB")
+    return path
+
+
+def checked(episodes: Series) -> Series:
+    if not (np.isfinite(episodes.steps).all() and np.isfinite(episodes.values).all()):
+        raise ValueError("an episode has no finite return")
+    if (np.diff(episodes.steps, prepend=0) < 0).any():
+        raise ValueError("the episodes' steps go backwards")
+    return episodes
+
+
+def finite(metrics: dict[str, Series]) -> dict[str, Series]:
+    """Without missing points, or metrics that have no others."""
+    return {tag: series.where(keep) for tag, series in metrics.items() if (keep := np.isfinite(series.values)).any()}

@@ -1,107 +1,136 @@
-"""Reads a CSV file of scores, as a person or a spreadsheet saves it."""
+"""Reads a CSV file with a row for each run, or for each episode."""
 
-import csv
-import io
 import math
-import re
 from pathlib import Path
 
-from ..errors import UsageError, one_line
-from .names import display_name
-from .record import MEASURES, Record
+import numpy as np
+import pandas as pd
 
-COLUMNS = ("algorithm", "env_id", "seed", "score")
-MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "inf", "-inf"}
+from ..errors import UsageError
+from .labels import FLAGS, Labels
+from .names import UNSET, display_name, without_settings
+from .record import MEASURES, Logs, Record, Series, Settings
+from .settings import RESERVED, plain
+from .sheet import Sheet
 
-FORMULA = re.compile(r"'*[=+\-@]")
-
-Row = dict[str, str]
-
-
-class NotScores(UsageError):
-    """The file isn't a table of scores at all."""
-
-
-def from_cell(text: str) -> str:
-    return text.removeprefix("'") if FORMULA.match(text) else text
-
-
-def _heading(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.lower()).replace("envid", "env_id")
+KEYS = list(FLAGS)
+ALIASES = {
+    "algorithm": ["algo", "agent", "exp_name"],
+    "env_id": ["env", "environment", "game"],
+    "score": ["return", "episodic_return", "episode_return", "episode_reward", "reward"],
+    "step": ["timestep", "timesteps", "global_step", "env_step", "env_steps"],
+}
+WANTED = "algorithm, env_id, seed and score, or step and return"
 
 
-def _rows(path: Path) -> tuple[dict[int, Row], str]:
-    """The rows under the header, by line number, and the separator."""
+def _is_header(names: set[str]) -> bool:
+    return "score" in names and bool(names & {*KEYS, "step"})
+
+
+def _keys(sheet: Sheet, labels: Labels) -> pd.DataFrame:
+    """Each row's algorithm, environment and seed."""
+    found = {key: sheet.whole_numbers(key) if key == "seed" else sheet.text(key) for key in KEYS if key in sheet}
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        for separator in ",;\t|":
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            lines = ([one_line(cell) for cell in cells] for cells in reader)
-            headers = (list(map(_heading, cells)) for cells in lines)
-            if header := next((cells for cells in headers if set(COLUMNS) <= set(cells)), None):
-                body = [(reader.line_num, cells) for cells in lines if any(cells)]
-                break
-        else:
-            raise NotScores(f"{path}: no row names the columns {', '.join(COLUMNS)}")
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise NotScores(f"{path}: not a UTF-8 CSV file ({error}); save it as CSV UTF-8") from error
-    if twice := [name for name in (*COLUMNS, *MEASURES) if header.count(name) > 1]:
-        raise UsageError(f"{path}: two columns are named {twice[0]}")
-    rows = {}
-    for line, cells in body:
-        if any(cells[len(header) :]):
-            raise UsageError(f"{path}, line {line}: more cells than the header has; quote any cell with {separator!r}")
-        if list(map(_heading, cells)) != header:  # files joined end to end repeat their header
-            rows[line] = dict(zip(header, cells + [""] * len(header), strict=False))
-    return rows, separator
+        keys = labels.fill(sheet.path, found)
+    except UsageError as error:
+        raise UsageError(str(error).replace(": nothing gives", ": foreign: no column gives")) from error
+    table = pd.DataFrame(keys | ({} if "seed" in found else {"seed": int(keys["seed"])}), sheet.cells.index)[KEYS]
+    return table.assign(algorithm=table["algorithm"].map({n: display_name(n) for n in table["algorithm"].unique()}))
 
 
-def _number(cell: str, decimal: str) -> float | None:
-    """NaN for a missing value, and None for what isn't a number with this decimal mark."""
-    cell = cell.replace("\N{MINUS SIGN}", "-").lower()
-    if cell in MISSING:
-        return math.nan
-    thousands = "[ '\N{RIGHT SINGLE QUOTATION MARK}" + ("," if decimal == "." else ".") + "]"
-    if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({thousands}\d{{3}})+([{decimal}]\d*)?", cell):
-        cell = re.sub(thousands, "", cell)
-    if not re.fullmatch(rf"[+-]?(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[+-]?\d+)?", cell):
-        return None
-    return float(cell.replace(",", "."))
+def _crowded(keys: pd.DataFrame, scores: pd.Series) -> tuple | None:
+    """A run with many different scores, unless they look like a few runs that were done again."""
+    counts = scores.groupby([keys[key] for key in KEYS], sort=False).nunique()
+    return counts.idxmax() if counts.max() > 2 or (counts > 1).mean() > 0.5 else None
 
 
-def _decimal_mark(path: Path, rows: dict[int, Row], separator: str) -> str:
-    """The mark of the first number that reads only one way. 1,234 reads in two."""
-    doubt = ""
-    for line, row in rows.items():
-        for cell in (row.get(key, "") for key in MEASURES):
-            point, comma = _number(cell, "."), _number(cell, ",")
-            if (point is None) != (comma is None):
-                return "." if comma is None else ","
-            if point != comma and ("," in cell or ("." in cell and separator == ";")):
-                doubt = doubt or f"{path}, line {line}: {cell} could be {point:g} or {comma:g}"
-    if doubt:
-        raise UsageError(f"{doubt}; save it with commas between cells, decimal points and no thousands marks")
-    return "."
+def _settings(sheet: Sheet, names: pd.Series) -> tuple[dict[str, pd.Series], set[str]]:
+    """The columns of settings that a report's scores.csv has, and those of them that its algorithms' names show."""
+    others = {heading: name for heading, name in zip(sheet.headings, sheet.cells, strict=True) if name not in RESERVED}
+    telling = {key for name in names.unique() for key in without_settings(name, others)[1]}
+    kept = [heading for heading in others if heading in telling or (heading and "scored" in sheet)]
+    return {heading: sheet.text(others[heading], required=False) for heading in kept}, telling
 
 
-def read_score_file(path: Path) -> list[Record]:
+def _setting(cell: str, separator: str) -> bool | int | float | str:
+    """Where commas don't part the cells, one may be a decimal mark."""
+    number = plain(cell.replace(",", "."))
+    return number if separator != "," and not isinstance(number, str) else plain(cell)
+
+
+def _scores(sheet: Sheet, keys: pd.DataFrame) -> list[Record]:
     """A run for each row. One with a missing score has no "score" among its measures."""
-    rows, separator = _rows(path)
-    if not rows:
-        raise NotScores(f"{path}: no rows under the header")
-    decimal = _decimal_mark(path, rows, separator)
-    runs = []
-    for line, row in rows.items():
-        source = f"{path}, line {line}"
-        numbers = {key: _number(row.get(key, ""), decimal) for key in MEASURES}
-        if blank := [key for key in COLUMNS[:3] if not row[key]]:
-            raise UsageError(f"{source}: {blank[0]} is empty")
-        if not (seed := re.fullmatch(r"([+-]?\d+)([.,]0{1,2})?", row["seed"])):
-            raise UsageError(f"{source}: the seed {row['seed']!r} isn't a whole number")
-        if bad := [key for key, number in numbers.items() if number is None]:
-            raise UsageError(f"{source}: {bad[0]} {row[bad[0]]!r} isn't a number with the decimal mark {decimal!r}")
-        measures = {key: number for key, number in numbers.items() if number is not None and math.isfinite(number)}
-        runs.append(
-            Record(source, display_name(from_cell(row["algorithm"])), from_cell(row["env_id"]), int(seed[1]), measures)
+    columns, telling = _settings(sheet, keys["algorithm"])
+    shown = pd.DataFrame(columns, keys.index).to_dict("index")
+    numbers = sheet.numbers(MEASURES).to_dict("index")
+    scored = sheet.text("scored", required=False).to_dict() if "scored" in sheet else {}
+    records = []
+    for line, name, env_id, seed in keys.itertuples():
+        details: Settings = {key: _setting(cell, sheet.separator) for key, cell in shown[line].items() if cell}
+        record = Record(
+            source=f"{sheet.path}, line {line}",
+            tool="CSV",
+            algorithm=without_settings(name, telling)[0],
+            env_id=env_id,
+            seed=seed,
+            measures={key: number for key, number in numbers[line].items() if not math.isnan(number)},
+            settings={key: details.get(key, UNSET) for key in telling},
+            details=details,
+            scored=scored.get(line, "").lower(),
         )
-    return runs
+        records.append(record)
+    return records
+
+
+def _check_one_run(sheet: Sheet, steps: pd.Series, name: str) -> None:
+    """Two runs under one name show as steps that go back, or as steps that repeat for each value of a column."""
+    if (back := steps.diff() < 0).any():
+        cause = f"the steps of {name} go back; sort each run by step, and give each run its own name or seed"
+        raise sheet.error(back.idxmax(), cause)
+    if steps.duplicated(keep=False).mean() > 0.5 and steps.nunique() > 1:
+        for column, cells in sheet.cells.loc[steps.index].items():
+            by_step = cells.groupby(steps).nunique()
+            counts_episodes = column in ("score", "length") or "episode" in str(column)
+            if not counts_episodes and 1 < cells.nunique() == by_step.median():
+                cause = f"{name} has rows for several values of {column}; give each its own algorithm name"
+                raise sheet.error(steps.index[0], cause)
+
+
+def _episodes(sheet: Sheet, keys: pd.DataFrame, step: str) -> list[Record]:
+    numbers = sheet.numbers([step, "score"])
+    if (bad := numbers.isna().any(axis=1) | (numbers[step] < 0)).any():
+        raise sheet.error(bad.idxmax(), "an episode needs a finite return, and a step of 0 or more")
+    records = []
+    for (algorithm, env_id, seed), rows in numbers.groupby([keys[key] for key in KEYS], sort=False):
+        if not rows[step].is_monotonic_increasing and rows[step].is_monotonic_decreasing:
+            rows = rows[::-1]
+        _check_one_run(sheet, rows[step], f"{algorithm} on {env_id} with seed {seed}")
+        episodes = Series(rows[step].to_numpy(), rows["score"].to_numpy())
+        record = Record(
+            source=f"{sheet.path}, from line {rows.index.min()}",
+            tool="CSV",
+            algorithm=algorithm,
+            env_id=env_id,
+            seed=int(seed),
+            measures={"steps": episodes.end},
+            logs=Logs(episodes, Series(), {}),
+            state="unmarked",
+        )
+        records.append(record)
+    return records
+
+
+def read_csv(path: Path, labels: Labels) -> list[Record]:
+    sheet = Sheet(path, ALIASES, _is_header, WANTED)
+    keys = _keys(sheet, labels)
+    if "step" in sheet and keys.duplicated().any():
+        return _episodes(sheet, keys, "step")
+    if not (crowded := _crowded(keys, sheet.text("score", required=False).replace("", np.nan))):
+        return _scores(sheet, keys)
+    # In a score file, `steps` is a run's length. It is an episode's step only where it grows from row to row.
+    if "steps" in sheet and not keys.assign(steps=sheet.cells["steps"]).duplicated().any():
+        return _episodes(sheet, keys, "steps")
+    raise UsageError(
+        "{}: {} on {} with seed {} has several scores. If the rows are episodes, add a column named step; if they are"
+        " runs, give each its own algorithm name or seed".format(path, *crowded)
+    )

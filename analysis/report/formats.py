@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
+from tabulate import tabulate
 
 from ..errors import one_line
 from . import markup
@@ -22,48 +24,49 @@ class Table:
     shown: pd.DataFrame
     """as text, for people"""
 
-    @property
+    @cached_property
     def numeric(self) -> list[bool]:
         """Which shown columns to align on the right."""
-        return [all(re.match(r"[+\-<]?\d|n/a$", cell) for cell in cells) for _, cells in self.shown.items()]
+        return [all(re.match(r"[+\-<]?\d|n/a$", cell) for cell in set(cells)) for _, cells in self.shown.items()]
 
-    def rows(self, escape: Callable[[str], str] = one_line) -> list[list[str]]:
+    def rows(self, escape: Callable[[str], str] = str) -> list[list[str]]:
         """The header, then the body."""
-        return [[escape(cell) for cell in row] for row in (self.shown.columns, *self.shown.to_numpy())]
+        rows = [list(self.shown.columns), *self.shown.to_numpy().tolist()]
+        escaped = {cell: escape(one_line(cell)) for cell in {cell for row in rows for cell in row}}
+        return [[escaped[cell] for cell in row] for row in rows]
 
 
-def _padded(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
-    rows = table.rows(escape)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligns = [str.rjust if right else str.ljust for right in table.numeric]
-    return [[align(cell, width) for cell, width, align in zip(row, widths, aligns, strict=True)] for row in rows]
+def _tabulated(table: Table, style: str, escape: Callable[[str], str]) -> str:
+    header, *body = table.rows(escape)
+    aligns = ["right" if right else "left" for right in table.numeric]
+    return tabulate(body, header, style, disable_numparse=True, colalign=aligns)
 
 
 def to_csv(table: Table) -> str:
-    data = table.data.copy()
-    if "steps" in data:
-        data["steps"] = data["steps"].astype(float).round().astype("Int64")
-    return markup.csv_text(data)
+    counts = [name for name in ("steps", "from_step", "to_step") if name in table.data]
+    return markup.csv_text(table.data.assign(**{name: table.data[name].map(_whole).astype(object) for name in counts}))
+
+
+def _whole(count: float) -> str:
+    return "" if pd.isna(count) else f"{count:.0f}"
 
 
 def to_plain(table: Table) -> str:
-    return "\n".join("  ".join(row).rstrip() for row in _padded(table, one_line))
+    return _tabulated(table, "plain", str)
 
 
 def to_markdown(table: Table) -> str:
-    header, *body = _padded(table, lambda cell: markup.markdown(one_line(cell)))
-    rule = ["-" * (len(cell) - 1) + (":" if right else "-") for cell, right in zip(header, table.numeric, strict=True)]
-    lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
-    return "\n".join([f"**{table.title}.** {markup.markdown(table.caption)}", "", *lines, ""])
+    return f"**{table.title}.** {markup.markdown(table.caption)}\n\n{_tabulated(table, 'pipe', markup.markdown)}\n"
 
 
 def to_latex(table: Table) -> str:
     """A bare tabular to \\input in a float, or a longtable where that wouldn't fit on a page."""
-    header, *body = (" & ".join(row) + r" \\" for row in _padded(table, lambda cell: markup.latex(one_line(cell))))
-    kind, repeat = ("longtable", r" \endhead") if len(body) > PAGE_ROWS else ("tabular", "")
-    columns = "".join("r" if right else "l" for right in table.numeric)
-    top = [f"% {table.title}. {table.caption}", rf"\begin{{{kind}}}{{{columns}}}", r"\toprule", header]
-    return "\n".join([*top, r"\midrule" + repeat, *body, r"\bottomrule", rf"\end{{{kind}}}", ""])
+    kind, repeat = ("longtable", r" \endhead") if len(table.shown) > PAGE_ROWS else ("tabular", "")
+    # tabulate's booktabs style does its own escaping, which lets some of a user's text through.
+    latex = _tabulated(table, "latex_raw", markup.latex).replace("{tabular}", f"{{{kind}}}")
+    for rule in (r"\toprule", r"\midrule" + repeat, r"\bottomrule"):
+        latex = latex.replace(r"\hline", rule, 1)
+    return f"% {table.title}. {table.caption}\n{latex}\n"
 
 
 FORMATS = {"csv": to_csv, "md": to_markdown, "tex": to_latex}

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from ..errors import one_line
-from ..read.score_files import FORMULA
+from ..read.sheet import FORMULA
 
 LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -17,6 +18,8 @@ WIDTH, PAGE_HEIGHT = 7.2, 9.0  # inches of print on a page
 # share no factor, so dashes and markers tell algorithms apart in grey, and after the colours run out.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933"]
 DASHES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2.5, 1))]
+MOST_IN_A_LEGEND = 60
+GREY = "#999999"
 MARKERS = "os^Dv<P"
 STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -46,6 +49,8 @@ class Picture:
     """its width on the page"""
     png: bytes
     pdf: bytes
+    lacks_glyphs: bool = False
+    """whether the font had to show some characters as boxes"""
 
 
 def styles(algorithms: Sequence[str]) -> Styles:
@@ -69,6 +74,9 @@ def sheet(width: float, height: float) -> Figure:
 
 def legend(figure: Figure, looks: Styles, **override: Any) -> None:
     """Above the panels, which keep their height."""
+    if len(looks) > MOST_IN_A_LEGEND:
+        figure.suptitle(f"{len(looks):,} algorithms, in the order of the summary table", size=8)
+        return
     labels = [wrap(name, 50) for name in looks]
     longest = max(len(line) for label in labels for line in label.splitlines())
     columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.6 + 0.065 * longest))))
@@ -79,7 +87,10 @@ def legend(figure: Figure, looks: Styles, **override: Any) -> None:
 
 def save(name: str, caption: str, figure: Figure) -> Picture:
     png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=200)
-    figure.set_layout_engine(None)  # laying out is the slow part, and once is enough
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Picture(name, caption, round(125 * figure.get_figwidth()), png.getvalue(), pdf.getvalue())
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        figure.savefig(png, format="png", dpi=200)
+        figure.set_layout_engine(None)  # laying out is the slow part, and once is enough
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    lacks_glyphs = any("Glyph" in str(warning.message) for warning in said)
+    return Picture(name, caption, round(125 * figure.get_figwidth()), png.getvalue(), pdf.getvalue(), lacks_glyphs)

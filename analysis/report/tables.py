@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from ..read.discover import LeftOut
+from ..read.record import Remarks
 from ..scoring import published
-from ..scoring.aggregate import IMPROVEMENT, aggregate, with_bounds
+from ..scoring.aggregate import IMPROVEMENT, with_bounds
 from .formats import Table
 from .markup import short_count
 
@@ -37,6 +37,15 @@ def _bounded(value: float, low: float, high: float) -> str:
     return "n/a" if pd.isna(value) else f"{value:.3f}" + ("" if pd.isna(low) else f" [{low:.3f}, {high:.3f}]")
 
 
+def _interval(value: float, low: float, high: float) -> str:
+    return number(value) + ("" if pd.isna(low) else f" [{number(low)}, {number(high)}]")
+
+
+def _steps(start: float, end: float) -> str:
+    first, last = (short_count(float(f"{step:.3g}")) for step in (start, end))
+    return "n/a" if math.isnan(start) else last if first == last else f"{first}-{last}"
+
+
 def _percent(value: float) -> str:
     return "n/a" if math.isnan(value) else f"{value:+.2f}"
 
@@ -47,16 +56,21 @@ def _p(value: float) -> str:
 
 COLUMNS: dict[str, Column] = {
     "Measure": (lambda name: name.replace("_", " "), "measure"),
-    "Protocol": (_word, "protocol"),
+    "Setting": (_word, "setting"),
+    "Suite": (_word, "protocol"),
+    "Normalised by": (_word, "normalised_by"),
     "Type": (_word, "group"),
     "Environment": (_word, "env_id"),
     "Algorithm": (_word, "algorithm"),
     "Baseline": (_word, "baseline"),
+    "Value": (_word, "value"),
+    "Runs": (_word, "runs"),
     "Seed": (_word, "seed"),
     "Seeds": (_word, "seeds"),
-    "Games": (_word, "games"),
+    "Tasks": (_word, "games"),
     "Environments": (_word, "environments"),
     "Steps": (budget_label, "steps"),
+    "Steps scored": (_steps, "from_step", "to_step"),
     "Score": (number, "score"),
     "Mean ± SD": (_spread, "mean", "std"),
     "Baseline ± SD": (_spread, "baseline_mean", "baseline_std"),
@@ -65,6 +79,8 @@ COLUMNS: dict[str, Column] = {
     "Churn": (number, "churn"),
     "Action gap": (number, "action_gap"),
     "Entropy": (number, "entropy"),
+    "Cut off": (lambda share: "n/a" if math.isnan(share) else f"{100 * share:.3g}%", "cut_off"),
+    "Difference": (_interval, *with_bounds("difference")),
     "Winner": (_word, "winner"),
     "Gain %": (_percent, "improvement_pct"),
     "Change %": (_percent, "change_pct"),
@@ -73,24 +89,31 @@ COLUMNS: dict[str, Column] = {
     "Mean": (_bounded, *with_bounds("mean")),
     "Median": (_bounded, *with_bounds("median")),
     "IQM": (_bounded, *with_bounds("iqm")),
+    "Optimality gap": (_bounded, *with_bounds("optimality_gap")),
     "Best": (_word, "best_count"),
     "Above human": (_word, "better_than_human_count"),
     "P(improvement)": (_bounded, *with_bounds(IMPROVEMENT)),
+    "Other settings": (_word, "other_settings"),
 }
+
+ALWAYS_SHOWN = ("Mean ± SD", "Baseline ± SD", "Winner")  # though they are empty, which is news
 
 # name: (title, caption)
 HEADINGS = {
     "comparison": (
         "Comparison",
-        "Mean return over the {window}, on paired seeds. Gain is 100 (algorithm - baseline) / |baseline|. p is from "
-        "the two-sided Wilcoxon signed-rank test, and Holm's correction runs over each pair's environments.",
+        "Mean {window}, on paired seeds. The difference has its 95% t interval. Gain is 100 (algorithm - baseline) / "
+        "|baseline|. p is from the exact two-sided Wilcoxon signed-rank test, and Holm's correction runs over each "
+        "pair's environments.",
     ),
-    "summary": ("Summary", "Mean return over the {window}, and the means of the other measures, over all seeds."),
+    "summary": ("Summary", "Mean {window}, and the means of the other measures, over all seeds."),
     "aggregate": (
-        "Atari aggregates",
-        "Human-normalised scores (0 is random, 1 is human), with 95% stratified bootstrap intervals. Best and Above "
-        "human count games.",
+        "Aggregates",
+        "Normalised scores, with 95% stratified bootstrap intervals. By human, 0 is random play and 1 is human. By "
+        "range, they are the worst and the best run of this report in each environment. By reference, they are the low "
+        "and high of the reference file. Best and Above human count tasks.",
     ),
+    "sensitivity": ("Sensitivity", "Mean {window} at each value of a setting, with its 95% bootstrap interval."),
     "improvement": (
         "Probability of improvement",
         "The chance that a run beats one of the baseline's in a random environment, with its 95% interval.",
@@ -117,7 +140,7 @@ HEADINGS = {
         "Beside Dopamine's aggregates",
         "Human-normalised scores over the games of the table beside Dopamine's returns, from each game's mean.",
     ),
-    "scores": ("Runs", "Each run's mean return over the {window}, and its mean diagnostics over training."),
+    "scores": ("Runs", "Each run's mean {window}, and its mean diagnostics over training."),
     "left_out": ("Left out", "What was found and not used."),
 }
 
@@ -127,7 +150,8 @@ def _shown(data: pd.DataFrame) -> pd.DataFrame:
     shown = {
         heading: [show(*row) for row in data[columns].itertuples(index=False)]
         for heading, (show, *columns) in COLUMNS.items()
-        if set(columns) <= set(data) and data[columns[0]].notna().any()
+        if set(columns) <= set(data)
+        and (heading in ALWAYS_SHOWN or any(cell != "" for cell in data[columns[0]].dropna()))
     }
     if "Environment" in shown:  # an id already shows its type
         shown.pop("Type", None)
@@ -139,14 +163,8 @@ def table(name: str, data: pd.DataFrame, window: str = "", shown: pd.DataFrame |
     return Table(name, title, caption.format(window=window), data, _shown(data) if shown is None else shown)
 
 
-def summarise(scores: pd.DataFrame) -> pd.DataFrame:
-    cells = scores.drop(columns=["seed", "source"]).groupby(["env_id", "algorithm"], sort=False)
-    moments = cells["score"].agg(seeds="count", mean="mean", std="std")
-    return moments.join(cells.mean().drop(columns="score")).reset_index()
-
-
-def left_out_table(left_out: LeftOut) -> Table:
-    data = pd.DataFrame(left_out, columns=["source", "reason"], dtype=object)
+def left_out_table(remarks: Remarks) -> Table:
+    data = pd.DataFrame(remarks.left_out, columns=["source", "reason"], dtype=object)
     return table("left_out", data, shown=data.rename(columns=str.capitalize))
 
 
@@ -168,8 +186,5 @@ def published_tables(scores: pd.DataFrame, seed: int) -> list[Table]:
     }
     tables = [_side_by_side(name, beside) for name, beside in besides.items() if len(beside)]
     if len(dopamine := besides["published_dopamine"]):
-        means = dopamine.assign(algorithm=published.labels(dopamine), score=dopamine["mean"].astype(float))
-        budgets = means.groupby("algorithm")["steps"].max()
-        totals = aggregate(means, seed).join(budgets, on="algorithm")
-        tables.append(table("published_aggregate", totals.drop(columns=with_bounds("iqm"))))
+        tables.append(table("published_aggregate", published.dopamine_aggregates(dopamine, seed)))
     return tables

@@ -1,60 +1,97 @@
 """Algorithm against baseline in each environment, with seeds paired by number."""
 
-from collections import defaultdict
+import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 
 from ..read.envs import describe
-from ..read.names import Pair
 from ..read.record import DIAGNOSTICS
 from . import stats
+from .pairs import Pair
 
 PAIR = ["algorithm", "baseline"]
+CELL = ["env_id", "algorithm"]
 KEYS = ["env_id", "group", *PAIR, "seeds"]
 MOMENTS = ["mean", "std", "baseline_mean", "baseline_std"]
+DIFFERENCE = ["difference", "difference_low", "difference_high"]
+WINDOW = ["from_step", "to_step"]
+
+Side = dict[str, np.ndarray]  # one algorithm's runs in one environment, by column
 
 
-def _meetings(scores: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[tuple[Pair, str, pd.DataFrame, pd.DataFrame]]:
-    """Both sides' runs, by seed, for each pair and each environment that they share."""
-    cells = {key: runs.set_index("seed") for key, runs in scores.groupby(["algorithm", "env_id"])}
+def without_survivors(scores: pd.DataFrame, measure: str = "score") -> pd.DataFrame:
+    """The runs that have the measure. Where a seed lost it along with its score, it is NaN for every seed."""
+    lost = (scores["score"].isna() & scores[measure].isna()).groupby([scores[key] for key in CELL]).transform("any")
+    return scores.assign(**{measure: scores[measure].mask(lost)})[lost | scores[measure].notna()]
+
+
+def meetings(scores: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[tuple[Pair, str, Side, Side]]:
+    """Both sides' runs, for each pair and each environment that they share."""
+    scores = scores[~scores["stray"]]
+    columns = {name: column.to_numpy() for name, column in scores.items()}
+    rows = scores.groupby(CELL).indices
+    sides = {cell: {name: column[at] for name, column in columns.items()} for cell, at in rows.items()}
     envs = sorted(map(describe, set(scores["env_id"])), key=lambda env: (env.atari, env.variant, env.group, env.id))
     for name, baseline in pairs:
-        for env_id in (env.id for env in envs):
-            if (name, env_id) in cells and (baseline, env_id) in cells:
-                yield (name, baseline), env_id, cells[name, env_id], cells[baseline, env_id]
+        for env in envs:
+            if (env.id, name) in sides and (env.id, baseline) in sides:
+                yield (name, baseline), env.id, sides[env.id, name], sides[env.id, baseline]
+
+
+def _moments(values: np.ndarray) -> tuple[float, float]:
+    centre = values.sum() / len(values)
+    return centre, math.sqrt((values - centre) @ (values - centre) / (len(values) - 1)) if len(values) > 1 else np.nan
+
+
+def _contest(new: Side, old: Side, measure: str) -> tuple:
+    """Seeds, moments, the difference with its interval, p, the lead's sign, and the steps that were scored."""
+    shared, *places = np.intersect1d(new["seed"], old["seed"], return_indices=True)
+    at_new, at_old = places if len(shared) else (slice(None), slice(None))
+    x, y = new[measure][at_new], old[measure][at_old]
+    moments = (*_moments(x), *_moments(y))
+    window = (
+        np.fmin.reduce([*new["from_step"][at_new], *old["from_step"][at_old]]),
+        np.fmax.reduce([*new["to_step"][at_new], *old["to_step"][at_old]]),
+    )
+    if np.isnan(moments[0] + moments[2]):
+        return len(shared), *moments, np.nan, np.nan, np.nan, np.nan, np.nan, *window
+    gap = moments[0] - moments[2]
+    gaps = stats.differences(x, y) if len(shared) else np.empty(0)
+    margin = stats.t_margin(gaps) if len(shared) else stats.t_margin(x, y)
+    # One seed says nothing of how seeds vary, so it gives no lead.
+    lead = np.sign(stats.differences(moments[0], moments[2])) if min(len(x), len(y)) > 1 else np.nan
+    return len(shared), *moments, gap, gap - margin, gap + margin, stats.wilcoxon_p(gaps), lead, *window
 
 
 def _paired(scores: pd.DataFrame, pairs: Sequence[Pair], measure: str) -> pd.DataFrame:
-    rows = []
-    for pair, env_id, *sides in _meetings(scores.dropna(subset=measure), pairs):
-        new, old = (side[measure] for side in sides)
-        differences = (new - old).dropna()
-        if len(differences):
-            new, old = new[differences.index], old[differences.index]
-        moments = new.mean(), new.std(), old.mean(), old.std()
-        p_value = stats.wilcoxon_p(differences.to_numpy())
-        rows.append((env_id, describe(env_id).group, *pair, len(differences), *moments, p_value))
-    table = pd.DataFrame(rows, columns=[*KEYS, *MOMENTS, "p_value"])
+    runs = without_survivors(scores, measure) if scores[measure].notna().any() else scores[:0]
+    rows = [
+        (env_id, describe(env_id).group, *pair, *_contest(new, old, measure))
+        for pair, env_id, new, old in meetings(runs, pairs)
+    ]
+    table = pd.DataFrame(rows, columns=[*KEYS, *MOMENTS, *DIFFERENCE, "p_value", "lead", *WINDOW])
     return table.assign(p_holm=table.groupby(PAIR)["p_value"].transform(stats.holm))
 
 
-def _judged(table: pd.DataFrame, new: str, old: str) -> pd.DataFrame:
-    """With the algorithm as the winner where column `new` is above column `old`."""
-    winner = table["algorithm"].where(table[new] > table[old], table["baseline"]).mask(table[new] == table[old], "tie")
+def _judged(table: pd.DataFrame, lead: pd.Series, new: str, old: str) -> pd.DataFrame:
+    winner = table["algorithm"].where(lead > 0, table["baseline"]).mask(lead == 0, "tie").mask(lead.isna())
     return table.assign(winner=winner, improvement_pct=list(map(stats.percent_change, table[new], table[old])))
 
 
 def compare_scores(scores: pd.DataFrame, pairs: Sequence[Pair]) -> pd.DataFrame:
-    """The ES-C51 paper's Table 3."""
-    table = _judged(_paired(scores, pairs, "score"), "mean", "baseline_mean")
-    return table[[*KEYS, *MOMENTS, "winner", "improvement_pct", "p_value", "p_holm"]]
+    """The ES-C51 paper's Table 3, with an interval for the difference."""
+    table = _paired(scores, pairs, "score")
+    table = _judged(table, table["lead"], "mean", "baseline_mean")
+    return table[[*KEYS, *MOMENTS, "winner", "improvement_pct", "p_value", "p_holm", *DIFFERENCE, *WINDOW]]
 
 
 def compare_times(scores: pd.DataFrame, pairs: Sequence[Pair]) -> pd.DataFrame:
     """Its Table 2, whose improvement is the gain in speed: 100 (baseline - new) / new."""
-    table = _judged(_paired(scores, pairs, "seconds"), "baseline_mean", "mean")
-    table = table[[*KEYS, "mean", "baseline_mean", "winner", "improvement_pct"]]
+    table = _paired(scores, pairs, "seconds")
+    table = _judged(table, -table["lead"], "baseline_mean", "mean")
+    table = table[[*KEYS, "mean", "baseline_mean", "winner", "improvement_pct", *DIFFERENCE]]
     return table.rename(columns={"mean": "seconds", "baseline_mean": "baseline_seconds"})
 
 
@@ -62,41 +99,12 @@ def compare_diagnostics(scores: pd.DataFrame, pairs: Sequence[Pair]) -> pd.DataF
     """The same test on churn, action gap and entropy. Neither more nor less is better, so there is no winner."""
     table = pd.concat([_paired(scores, pairs, measure).assign(measure=measure) for measure in DIAGNOSTICS])
     table["change_pct"] = list(map(stats.percent_change, table["mean"], table["baseline_mean"]))
-    return table[["measure", *KEYS, *MOMENTS, "change_pct", "p_value", "p_holm"]].reset_index(drop=True)
+    return table[["measure", *KEYS, *MOMENTS, "change_pct", "p_value", "p_holm", *DIFFERENCE]].reset_index(drop=True)
 
 
-def pairing_notes(scores: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[str]:
-    """What the comparison leaves out, and where its two sides had different budgets."""
-    compared = set()
-    for (name, baseline), env_id, new, old in _meetings(scores, pairs):
-        compared |= {(name, env_id), (baseline, env_id)}
-        where = f"{name} against {baseline} in {env_id}"
-        if new.index.intersection(old.index).empty:
-            yield f"{where}: no seed is shared, so the means cover all seeds and there is no test."
-        elif unpaired := [
-            f"{', '.join(map(str, seeds))} ({side})"
-            for side, seeds in ((name, new.index.difference(old.index)), (baseline, old.index.difference(new.index)))
-            if len(seeds)
-        ]:
-            yield f"{where}: unpaired seeds are left out of the comparison: {' and '.join(unpaired)}."
-        if len(budgets := sorted({*new["steps"].dropna(), *old["steps"].dropna()})) > 1:
-            yield f"{where}: the runs' lengths differ, from {budgets[0]:,.0f} to {budgets[-1]:,.0f} steps."
-    if scores["algorithm"].nunique() > 1:
-        for name, env_ids in scores.groupby("algorithm")["env_id"]:
-            if alone := [env_id for env_id in env_ids.unique() if (name, env_id) not in compared]:
-                yield f"{name} is compared with nothing in {', '.join(alone)}."
-
-
-def power_notes(comparison: pd.DataFrame) -> Iterator[str]:
-    """Where the test can't reach significance, whatever the scores."""
-    limits = defaultdict(list)
-    for (name, baseline), rows in comparison.dropna(subset="p_value").groupby(PAIR, sort=False):
-        best = rows["seeds"].map(stats.smallest_p)
-        pair = f"{name} against {baseline}"
-        if (weak := best >= stats.ALPHA).any():
-            where = "" if weak.all() else f" in {', '.join(rows['env_id'][weak])}"
-            limits[f"{where}, as p < {stats.ALPHA} takes 6 paired seeds"].append(pair)
-        if not weak.all() and best.min() * len(rows) >= stats.ALPHA:
-            limits[f" after Holm's correction over {len(rows)} environments"].append(pair)
-    for limit, pairs in limits.items():
-        yield f"There are too few seeds for any result to be significant{limit}: {', '.join(pairs)}."
+def summarise(scores: pd.DataFrame) -> pd.DataFrame:
+    """Each algorithm's means over all its seeds, in each environment."""
+    cells = scores.groupby(CELL, sort=False)
+    moments = without_survivors(scores).groupby(CELL, sort=False)["score"].agg(seeds="size", mean="mean", std="std")
+    measures = dict.fromkeys(["steps", "seconds", *DIAGNOSTICS], "mean")
+    return moments.join(cells.agg(measures | {"from_step": "min", "to_step": "max", "cut_off": "mean"})).reset_index()

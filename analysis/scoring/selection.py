@@ -1,136 +1,139 @@
-"""Decides which runs count and under which names, and scores them."""
+"""Decides which runs count and under which names, and makes the table of their scores."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from ..errors import UsageError, one_line
-from ..read.discover import LeftOut, discover
+from ..errors import UsageError
+from ..read.discover import naming_damage, progress
 from ..read.envs import describe
-from ..read.names import name_order
-from ..read.record import MEASURES, Record, Unusable
+from ..read.names import name_order, without_settings
+from ..read.record import DIAGNOSTICS, Record, Remarks, grouped, listing
+from ..read.settings import RESERVED, with_defaults
+from .groups import apart_by_tool, judged_by_length, pool, split_by_settings
+from .measure import Entry, measured, measured_until
+from .method import Method
+
+COLUMNS = ["algorithm", "env_id", "seed", "score", "steps", "seconds", *DIAGNOSTICS, "source"]
+COLUMNS += ["from_step", "to_step", "cut_off", "scored", "stray"]
+ZOO_NAMES = {"RECURRENTPPO": "PPO_LSTM"}
 
 
 @dataclass(frozen=True)
-class Study:
-    runs: list[Record]
+class Selection:
+    runs: list[Entry]
     scores: pd.DataFrame
     """a row for each run, in the order of environment, algorithm and seed"""
-    left_out: LeftOut
     window: str
-    """what a score covers, for captions"""
-
-    @property
-    def algorithms(self) -> list[str]:
-        return sorted({run.algorithm for run in self.runs}, key=name_order)
+    """what a score is, for captions"""
 
 
-def grouped(runs: Iterable[Record], key: Callable[[Record], Hashable]) -> list[list[Record]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
-    return list(groups.values())
+def setting_columns(scores: pd.DataFrame) -> list[str]:
+    return [column for column in scores if column not in RESERVED]
 
 
-def _pool(run: Record) -> tuple[str, str]:
-    """What gets averaged together: an algorithm's runs in one environment, or in one Atari protocol."""
-    env = describe(run.env_id)
-    return run.algorithm, env.group if env.atari else env.id
+def algorithms(scores: pd.DataFrame) -> list[str]:
+    return sorted(scores["algorithm"].unique(), key=name_order)
 
 
-def _telling(keys: list[str], known: list[dict[str, str]]) -> list[str]:
-    """As few of the keys as still tell all the settings apart, to keep names short."""
-
-    def kinds(keys: list[str]) -> int:
-        return len({tuple(map(settings.get, keys)) for settings in known})
-
-    for key in keys:
-        if kinds(fewer := [other for other in keys if other != key]) == kinds(keys):
-            keys = fewer
-    return keys
+def _without(runs: list[Entry], reason: Callable[[Entry], str], remarks: Remarks) -> list[Entry]:
+    """The runs that there is no reason to leave out."""
+    reasons = [reason(run) for run in runs]
+    remarks.left_out += [(run.source, why) for run, why in zip(runs, reasons, strict=True) if why]
+    return [run for run, why in zip(runs, reasons, strict=True) if not why]
 
 
-def _split_by_settings(runs: list[Record], notes: list[str]) -> list[Record]:
-    """One pool's runs, with any learning settings in which they differ added to their names."""
-    name, scope = _pool(runs[0])
-    known = [run.settings for run in runs if run.settings]
-    keys = sorted(key for key in set().union(*known) if len({settings.get(key) for settings in known}) > 1)
-    if not keys:
-        if 0 < len(known) < len(runs):
-            notes.append(f"{name} in {scope} pools run folders with CSV rows, whose settings can't be checked.")
-        return runs
-    notes.append(f"Runs named {name} in {scope} differ in {', '.join(keys)}, so they are reported apart.")
-    keys = _telling(keys, known)
+def _admitted(runs: list[Entry], method: Method, remarks: Remarks) -> list[Entry]:
+    def sb3_key(run: Entry) -> tuple[str, str]:
+        return ZOO_NAMES.get(run.algorithm.upper(), run.algorithm.upper()), run.env_id.partition(" (")[0]
 
-    def renamed(run: Record) -> Record:
-        settings = ", ".join(f"{key}={run.settings.get(key, 'unset')}" for key in keys)
-        return replace(run, algorithm=one_line(f"{name} ({settings})"))
+    monitored = {sb3_key(run) for run in runs if run.tool == "SB3"}
+    kinds = {run.scored for run in runs if run.scored}
 
-    return [renamed(run) if run.settings else run for run in runs]
+    def reason(run: Entry) -> str:
+        if run.tool == "SB3 events" and sb3_key(run) in monitored:
+            return "SB3's events may repeat the runs whose monitors or evaluations were read"
+        if run.state == "unfinished" and not method.unfinished:
+            return f"unfinished at step {run.steps:,.0f}; --unfinished takes it in"
+        if len(kinds) > 1 and run.scored not in ("", method.score):
+            return f"its score is from --score {run.scored}, and this report's are from --score {method.score}"
+        return run.unusable
 
-
-def _merit(run: Record) -> tuple[bool, float, str]:
-    """A folder's name ends with its launch time, so the latest wins a tie. Rows keep their order, below folders."""
-    return (run.finished, run.steps, Path(run.source).name) if run.series else (True, 0, "")
+    return _without(judged_by_length(runs), reason, remarks)
 
 
-def _without_duplicates(runs: list[Record], left_out: LeftOut) -> list[Record]:
+def _merit(run: Entry) -> tuple:
+    """The latest folder wins a tie. Rows keep their order, below folders."""
+    progressed = ["diverged", "unfinished", "finished"].index(run.state)
+    return (progressed, True, run.steps, run.launch) if run.tool != "CSV" else (progressed, False, not run.unscored)
+
+
+def _without_duplicates(runs: list[Entry], remarks: Remarks) -> list[Entry]:
     kept = []
     for same in grouped(runs, lambda run: (run.algorithm, run.env_id, run.seed)):
         *others, best = sorted(same, key=_merit)
-        left_out += [(run.source, f"duplicate of {best.source}") for run in others]
+        remarks.left_out += [(run.source, f"duplicate of {best.source}") for run in others]
         kept.append(best)
     return kept
 
 
-def _apply(step: Callable[[Record], Record], runs: list[Record], left_out: LeftOut) -> list[Record]:
-    kept = []
-    for run in runs:
-        try:
-            kept.append(step(run))
-        except Unusable as error:
-            left_out.append((run.source, str(error)))
-    return kept
+def _at_common_step(runs: list[Entry], method: Method, remarks: Remarks) -> list[Entry]:
+    """Where an environment has an unfinished run, all its runs are cut to the shortest that has an episode."""
+    cuts: list[tuple[Entry, float]] = []
+    kept = [run for run in runs if run.stray or run.state == "diverged"]
+    for env in grouped((run for run in runs if not run.stray and run.state != "diverged"), lambda run: run.env_id):
+        shortest = min((run for run in env if run.episodes), key=lambda run: run.steps, default=None)
+        if shortest is None or all(run.state == "finished" or run.steps < shortest.steps for run in env):
+            early = [run for run in env if run.state != "finished"]
+            kept += [run for run in env if run.state == "finished"]
+        else:
+            step = shortest.steps
+            remarks.note(
+                f"{shortest.env_id} is unfinished, and compared at step {step:,.0f}, set by {shortest.source}."
+            )
+            early = [run for run in env if run.logged and run.steps < step]
+            cuts += [(run, step) for run in env if not (run.logged and run.steps < step)]
+        remarks.left_out += [(run.source, f"empty: no finished episode by step {run.steps:,.0f}") for run in early]
+    for run, step in progress("Cutting", "run", cuts):
+        with remarks.leaving_out(run.source), naming_damage(run.source):
+            kept.append(measured_until(run, step, method))
+    return _without(kept, lambda run: run.unusable, remarks)
 
 
-def _at_common_step(runs: list[Record], left_out: LeftOut, notes: list[str]) -> list[Record]:
-    """One environment's runs, all cut to the shortest if any is unfinished."""
-    if all(run.finished for run in runs):
-        return runs
-    shortest = min((run for run in runs if run.series), key=lambda run: run.steps)
-    notes.append(
-        f"{shortest.env_id} is unfinished, and compared at step {shortest.steps:,.0f}, set by {shortest.source}."
-    )
-    return _apply(lambda run: run.until(shortest.steps), runs, left_out)
+def _table(runs: list[Entry]) -> pd.DataFrame:
+    """With a column for each setting that varies, or that a name shows."""
+    settings = pd.DataFrame([run.details | run.settings for run in runs], dtype=object)
+    shown = {key for name in {run.algorithm for run in runs} for key in without_settings(name, settings)[1]}
+    varying = {key for key in settings if settings[key].nunique() > 1} - {"script_algorithm"}
+    scores = pd.DataFrame([vars(run) | run.measures for run in runs], columns=COLUMNS)
+    return scores.join(settings[sorted(shown | varying)])
 
 
-def load_study(options: Any, notes: list[str]) -> Study:
-    def admit(run: Record) -> Record:
-        if not run.series and "score" not in run.measures:
-            raise Unusable("empty: no finite score")
-        if not run.finished and not options.unfinished:
-            raise Unusable(f"unfinished at step {run.steps:,.0f}; --unfinished takes it in")
-        return run
-
-    left_out: LeftOut = []
-    runs = _apply(admit, discover(options.runs, left_out, notes), left_out)
-    runs = [run for pool in grouped(runs, _pool) for run in _split_by_settings(pool, notes)]
-    runs = _without_duplicates(runs, left_out)
-    runs = [run for env in grouped(runs, lambda run: run.env_id) for run in _at_common_step(env, left_out, notes)]
-    runs = _apply(lambda run: run.scored(options.last, options.last_of), runs, left_out)
-    if not runs:
-        causes = [f"{source}: {reason}" for source, reason in left_out] or notes
+def select(records: Iterable[Record], method: Method, remarks: Remarks) -> Selection:
+    runs = with_defaults([measured(record, method) for record in records])
+    if method.evaluates:  # how a run was evaluated then shapes its score
+        runs = [run if run.tool == "CSV" else replace(run, settings=run.details | run.settings) for run in runs]
+    else:
+        runs = [run if run.tool == "CSV" else replace(run, details={}) for run in runs]
+    runs = apart_by_tool(_admitted(runs, method, remarks))
+    runs = [run for same in grouped(runs, pool) for run in split_by_settings(same, remarks)]
+    runs = _at_common_step(_without_duplicates(runs, remarks), method, remarks)
+    scored = _without(runs, lambda run: run.unscored, remarks)
+    if not scored:
+        causes = [f"{source}: {reason}" for source, reason in remarks.left_out] or remarks.notes
         more = f" (and {len(causes) - 3} more)" if len(causes) > 3 else ""
         raise UsageError(f"no usable runs. {' | '.join(causes[:3])}{more}")
-    for pool in grouped(runs, _pool):
-        if len({run.code for run in pool if run.code}) > 1:
-            notes.append("{} in {} pools runs from different versions of its script.".format(*_pool(pool[0])))
+    for cell in grouped((run for run in runs if run.unscored), lambda run: (run.algorithm, run.env_id)):
+        lost = f"{cell[0].algorithm} in {cell[0].env_id} has no score for seed {listing(run.seed for run in cell)}"
+        if method.survivors:
+            remarks.note(f"{lost}. Its figures rest on the other seeds alone.")
+        else:
+            remarks.note(f"{lost}, so it gets no mean, winner, test or aggregate. --survivors uses the other seeds.")
+    runs = scored if method.survivors else runs
+    for same in grouped(runs, pool):
+        if len({run.code for run in same if run.code}) > 1:
+            remarks.note("{} in {} pools runs from different versions of its script.".format(*pool(same[0])))
     runs.sort(key=lambda run: (describe(run.env_id), name_order(run.algorithm), run.seed))
-    rows = [vars(run) | run.measures for run in runs]
-    scores = pd.DataFrame(rows, columns=["algorithm", "env_id", "seed", *MEASURES, "source"])
-    window = f"last {100 * options.last:g}% of {options.last_of}"
-    return Study(runs, scores, left_out, window if any(run.series for run in runs) else "score file's window")
+    logged = any(run.logged for run in runs)
+    return Selection(runs, _table(runs), method.window if logged else "score, as the score file gives it")

@@ -9,9 +9,9 @@ HEADER = "algorithm,env_id,seed,score\n"
 
 @pytest.fixture
 def read(tmp_path, load):
-    def read(content):
+    def read(content, **options):
         (tmp_path / "in.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return load(tmp_path / "in.csv")[0]
+        return load(tmp_path / "in.csv", **options)
 
     return read
 
@@ -35,7 +35,7 @@ def test_every_form_reads_the_same(read, content):
     ("content", "message"),
     [
         ("", "no row names the columns"),
-        ("algorithm,env_id,score\na,e,1\n", "no row names the columns"),
+        ("algorithm,env_id,score\na,e,1\n", "no column gives its seed; give --run-seed"),
         (HEADER, "no rows under the header"),
         (HEADER.encode("utf-16"), "save it as CSV UTF-8"),
         ("algorithm,env_id,seed,score,Score\na,e,1,2,3\n", "two columns are named score"),
@@ -54,18 +54,92 @@ def test_bad_input_is_refused_with_its_cause(read, content, message):
 
 
 def test_missing_and_repeated_scores_are_named(read):
-    study = read(HEADER + "a,e,1,5\na,e,2,\na,e,3,NaN\na,e,1,6\n")
+    study = read(HEADER + "a,e,1,5\na,e,2,\na,e,3,NaN\na,e,1,6\n", survivors=True)
     assert study.scores["score"].tolist() == [6]
     assert [(source[-1], reason[:5]) for source, reason in study.left_out] == [
+        ("2", "dupli"),
         ("3", "empty"),
         ("4", "empty"),
-        ("2", "dupli"),
     ]
 
 
 def test_a_folder_s_score_files_are_read_and_its_other_files_named(tmp_path, load):
     (tmp_path / "scores.csv").write_text(HEADER + "a,e,1,5\n")
     (tmp_path / "other.csv").write_text("x,y\n1,2\n")
-    study, _ = load()
+    study = load()
     assert study.scores["score"].tolist() == [5]
     assert [source for source, _ in study.left_out] == [str(tmp_path / "other.csv")]
+
+
+def episodes(heading, seeds=(1, 2), count=100):
+    rows = [f"a,e,{seed},{10 * number},{number}\n" for seed in seeds for number in range(1, count + 1)]
+    return f"algorithm,env_id,seed,{heading}\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("heading", ["step,score", "Step,Return", "global_step,episodic_return", "steps,score"])
+def test_rows_with_a_step_are_episodes(read, heading):
+    assert read(episodes(heading)).rows("seed", "score", "from_step") == [[1, 95.5, 900], [2, 95.5, 900]]
+
+
+def test_episodes_may_run_backwards_and_take_their_labels_from_options(read):
+    labels = {"algorithm": "es_c51", "env_id": "e", "run_seed": 7}
+    assert read("step;return\n20;2,5\n10;1\n", **labels).rows("algorithm", "seed", "score") == [["ES-C51", 7, 2.5]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (episodes("episode,score"), "add a column named step"),
+        (episodes("note,score", count=2), "a on e with seed 1 has several scores"),
+        (HEADER.replace("score", "steps,score") + "a,e,1,9,1\na,e,1,9,2\na,e,1,9,3\n", "several scores"),
+        (episodes("step,score", seeds=(1, 1)), "line 102: the steps of a on e with seed 1 go back"),
+        (episodes("step,score") + "a,e,2,2000,\n", "line 202: an episode needs a finite return"),
+        (
+            HEADER.replace("score", "step,score,lr") + "a,e,1,1,5,.1\na,e,1,1,6,.2\na,e,1,2,5,.1\na,e,1,2,7,.2\n",
+            "of lr",
+        ),
+    ],
+)
+def test_many_rows_for_a_run_are_refused_unless_they_are_plainly_its_episodes(read, content, message):
+    with pytest.raises(UsageError, match=message):
+        read(content)
+
+
+def test_a_seed_that_stops_far_short_of_its_fellows_is_unfinished(read):
+    study = read(episodes("step,score") + episodes("step,score", seeds=[3], count=50))
+    assert study.rows("seed") == [[1], [2]] and "unfinished at step 500" in study.left_out[0][1]
+
+
+def test_a_seed_that_goes_far_past_its_fellows_is_a_stray(read):
+    study = read(episodes("step,score") + episodes("step,score", seeds=[3], count=300))
+    assert study.rows("algorithm", "stray") == [["a", False], ["a", False], ["a (total_timesteps=3000)", True]]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("x.json.gz", "unpack it"),
+        ("x.xlsx", "a spreadsheet"),
+        ("x.pkl", "never loaded"),
+        ("x.json", "not Dopamine's"),
+        ("model.pt", "a saved model"),
+        ("x.npz", "damaged: File is not a zip"),
+    ],
+)
+def test_a_file_that_can_t_be_read_is_named_for_what_it_is(tmp_path, load, name, advice):
+    (tmp_path / name).write_bytes(b"\x80\x04\xff")
+    with pytest.raises(UsageError, match=advice):
+        load(tmp_path / name, algorithm="a", env_id="e", run_seed=1)
+
+
+def test_a_folder_of_unreadable_files_says_what_they_are(tmp_path, load):
+    (tmp_path / "x.xlsx").touch()
+    with pytest.raises(UsageError, match=r"adds no runs\. x\.xlsx is a spreadsheet"):
+        load()
+
+
+def test_a_huge_file_is_refused_unread(tmp_path, load):
+    with (tmp_path / "in.csv").open("wb") as file:
+        file.truncate(2**31)
+    with pytest.raises(UsageError, match="the limit is 1,024 MB"):
+        load(tmp_path / "in.csv")
