@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from .errors import UsageError
 from .read.discover import discover
 from .read.labels import Labels
 from .read.record import Remarks
@@ -18,7 +19,7 @@ from .scoring import caveats
 from .scoring.compare import compare_scores
 from .scoring.method import Method
 from .scoring.pairs import Pairing, choose_pairs
-from .scoring.selection import select
+from .scoring.selection import COLUMNS, select
 from .scoring.suites import suites
 
 AnyPath = str | PathLike[str]
@@ -32,6 +33,17 @@ def _tell(remarks: Remarks, *notes: str) -> None:
     remarks.notes += notes
     for line in remarks.lines():
         logging.getLogger(__package__).warning(line)
+
+
+def _as_scores(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of the user's own needs only the four columns of a score file."""
+    keys = ["algorithm", "env_id", "seed"]
+    if lacking := [column for column in (*keys, "score") if column not in table]:
+        raise UsageError(f"the scores have no column {lacking[0]}")
+    if table.empty or table.duplicated(keys).any():
+        raise UsageError("the scores need one row for each algorithm, env_id and seed")
+    absent = {column: False if column == "stray" else float("nan") for column in COLUMNS if column not in table}
+    return table.assign(**absent).reset_index(drop=True)
 
 
 def load(
@@ -59,7 +71,7 @@ def score(results: Results, **method: Any) -> pd.DataFrame:
 
 def compare(scores: pd.DataFrame, baseline: str | Iterable[str] = (), pairs: Pairing = "baseline") -> pd.DataFrame:
     """The report's comparison.csv."""
-    remarks = Remarks()
+    remarks, scores = Remarks(), _as_scores(scores)
     chosen = choose_pairs(scores, _several(baseline), pairs, remarks)
     comparison = compare_scores(scores, chosen)
     _tell(remarks, *caveats.power_notes(comparison), *caveats.pairing_notes(scores, chosen))
@@ -75,7 +87,8 @@ def aggregate(
     seed: int = 0,
 ) -> pd.DataFrame:
     """The report's aggregate.csv."""
-    remarks, scaled = Remarks(), list(suites(scores, read_reference(Path(reference)) if reference else {}))
+    remarks, scores = Remarks(), _as_scores(scores)
+    scaled = list(suites(scores, read_reference(Path(reference)) if reference else {}))
     improvements = aggregates.improvement(scaled, choose_pairs(scores, _several(baseline), pairs, remarks), seed)
     _tell(remarks, *caveats.coverage_notes(scaled))
     return aggregates.with_improvement(aggregates.aggregate(scaled, seed), improvements)

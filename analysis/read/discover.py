@@ -28,10 +28,10 @@ DAMAGE = (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowE
 LIBRARY_DAMAGE = (DecodeError, zipfile.BadZipFile, zlib.error, yaml.YAMLError)
 
 
-def progress(label: str, unit: str, items: Sequence | None = None) -> tqdm:
+def progress(label: str, unit: str, items: Sequence) -> tqdm:
     """A bar on a terminal, and an occasional line in a log."""
-    interval = 0.2 if sys.stderr.isatty() else 10
-    return tqdm(items, label, unit=unit, delay=PATIENCE, mininterval=interval, leave=False)
+    in_a_log = {"mininterval": 10, "bar_format": "{desc}: {n:,} of {total:,} {unit}s\n"}
+    return tqdm(items, label, unit=unit, delay=PATIENCE, leave=False, **({} if sys.stderr.isatty() else in_a_log))
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def _in_folder(folder: Path, files: list[str], labels: Labels) -> list[Path]:
         found, taken = [folder], [*ours.FILES, "calibration.csv"]
     elif monitors or npz:
         taken = [file.name for file in monitors] + ["progress.csv"]
-        apart = len(monitors) > 1 and (any(map(labels.in_path, monitors)) or not sb3.is_one_run(monitors))
+        apart = len(monitors) > 1 and (any(map(labels.in_name, monitors)) or not sb3.is_one_run(monitors))
         found = [*monitors, *filter(None, [npz])] if apart else [folder]
     else:
         found = [folder] if any(name.startswith(EVENTS) for name in files) else []

@@ -44,16 +44,22 @@ class Labels:
         for layout in self.layouts:
             _pattern(layout)
 
-    def in_path(self, path: Path) -> dict[str, str]:
-        """What the first layout to match the end of this path says."""
-        matches = (_pattern(layout).search(path.absolute().as_posix()) for layout in self.layouts)
+    def _matched(self, path: Path, for_files: bool) -> dict[str, str]:
+        """What the first layout to match the end of this path says. A layout for files has a dot in its last part."""
+        layouts = [layout for layout in self.layouts if not for_files or "." in layout.rpartition("/")[2]]
+        matches = (_pattern(layout).search(path.absolute().as_posix()) for layout in layouts)
         return next((match.groupdict() for match in matches if match), {})
+
+    def in_name(self, file: Path) -> dict[str, str]:
+        return self._matched(file, for_files=True)
+
+    def in_path(self, path: Path) -> dict[str, str]:
+        return self._matched(path, False) if path.is_dir() else self.in_name(path) or self._matched(path.parent, False)
 
     def fill(self, path: Path, found: Mapping[str, Any], usual: Mapping[str, Any] = {}) -> dict[str, Any]:
         """What the file holds comes first, then --layout, then the tool's `usual` layout, then the other options."""
-        in_path = self.in_path(path) or (self.in_path(path.parent) if path.is_file() else {})
         labels = {key: value for key in FLAGS if (value := getattr(self, key)) is not None}
-        labels |= {**usual, **in_path, **found}
+        labels |= {**usual, **self.in_path(path), **found}
         if lacking := [key for key in FLAGS if key not in labels]:
             flags = " and ".join(FLAGS[key] for key in lacking)
             example = "'{algorithm}/{env_id}/seed{seed}'"

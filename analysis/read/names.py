@@ -32,6 +32,16 @@ def without_settings(name: str, known: Container[str]) -> tuple[str, list[str]]:
     return name, []
 
 
+def sides(name: str, baseline: str) -> tuple[str, str, str]:
+    """Two names without the settings that both end in, and those settings."""
+    (new, _, settings), (old, _, others) = name.rpartition(" ("), baseline.rpartition(" (")
+    return (new, old, f" ({settings}") if new and old and settings == others else (name, baseline, "")
+
+
+def versus(name: str, baseline: str) -> str:
+    return "{} against {}{}".format(*sides(name, baseline))
+
+
 def variant(name: str) -> tuple[str, str]:
     """The algorithm and its variant: what follows the first space, or in a foreign name the first hyphen."""
     head, *tail = re.split(" " if OURS.fullmatch(name) else "[- ]", name, maxsplit=1)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -126,9 +127,10 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def listing(items: Iterable[object], most: int = 6) -> str:
-    """The different items in a row, or the first few and a count of the rest."""
+def listing(items: Iterable[object], width: int = 150) -> str:
+    """The different items in a row, or as many as fit the width and a count of the rest."""
     names = list(dict.fromkeys(map(str, items)))
+    most = max(sum(end <= width for end in accumulate(len(name) + 2 for name in names)), 1)
     return ", ".join(names) if len(names) <= most + 1 else f"{', '.join(names[:most])} and {len(names) - most} more"
 
 

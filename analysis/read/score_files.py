@@ -1,6 +1,7 @@
 """Reads a CSV file with a row for each run, or for each episode."""
 
 import math
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from ..errors import UsageError
 from .labels import FLAGS, Labels
 from .names import UNSET, display_name, without_settings
-from .record import MEASURES, Logs, Record, Series, Settings
+from .record import MEASURES, Logs, Record, Series, Settings, grouped
 from .settings import RESERVED, plain
 from .sheet import Sheet
 
@@ -47,9 +48,10 @@ def _crowded(keys: pd.DataFrame, scores: pd.Series) -> tuple | None:
 def _settings(sheet: Sheet, names: pd.Series) -> tuple[dict[str, pd.Series], set[str]]:
     """The columns of settings that a report's scores.csv has, and those of them that its algorithms' names show."""
     others = {heading: name for heading, name in zip(sheet.headings, sheet.cells, strict=True) if name not in RESERVED}
-    telling = {key for name in names.unique() for key in without_settings(name, others)[1]}
-    kept = [heading for heading in others if heading in telling or (heading and "scored" in sheet)]
-    return {heading: sheet.text(others[heading], required=False) for heading in kept}, telling
+    others |= {name: name for name in others.values()}
+    telling = {key: others[key] for name in names.unique() for key in without_settings(name, others)[1]}
+    shown = {name: name for name in others.values() if name and name not in telling.values() and "scored" in sheet}
+    return {key: sheet.text(name, required=False) for key, name in (telling | shown).items()}, set(telling)
 
 
 def _setting(cell: str, separator: str) -> bool | int | float | str:
@@ -96,7 +98,17 @@ def _check_one_run(sheet: Sheet, steps: pd.Series, name: str) -> None:
                 raise sheet.error(steps.index[0], cause)
 
 
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 def _episodes(sheet: Sheet, keys: pd.DataFrame, step: str) -> list[Record]:
+    for key in ("algorithm", "env_id"):
+        for first, *others in grouped(keys[key].unique(), _loosely):
+            if others:  # a slip in one row would take that episode out of its run
+                raise sheet.error(
+                    (keys[key] == others[0]).idxmax(), f"{others[0]} and {first} may be one {key}; spell them alike"
+                )
     numbers = sheet.numbers([step, "score"])
     if (bad := numbers.isna().any(axis=1) | (numbers[step] < 0)).any():
         raise sheet.error(bad.idxmax(), "an episode needs a finite return, and a step of 0 or more")

@@ -72,11 +72,14 @@ def draw_sensitivity(table: pd.DataFrame, file_names: Mapping[str, str], window:
         ):
             caption += f" Other settings: {others}."
 
+        told = set(rows["other_settings"]) - {""}
+        label = f"{setting} ({told.pop()})" if len(told) == 1 else setting
+
         def draw(axes: Axes, env_id: str, by_env: dict = by_env, looks: Styles = looks) -> None:
             _panel(axes, by_env[env_id], looks)
 
         for name, figure in env_sheets(file_names[setting], list(by_env), draw):
-            figure.supxlabel(wrap(setting, 60))
+            figure.supxlabel(wrap(label, 70))
             figure.supylabel(wrap(window.capitalize(), int(14 * figure.get_figheight())))
             legend(figure, looks)
             yield save(name, caption, figure)

@@ -77,12 +77,16 @@ def legend(figure: Figure, looks: Styles, **override: Any) -> None:
     if len(looks) > MOST_IN_A_LEGEND:
         figure.suptitle(f"{len(looks):,} algorithms, in the order of the summary table", size=8)
         return
-    labels = [wrap(name, 50) for name in looks]
+    labels = [wrap(name, 50 if len(looks) < 5 else 40) for name in looks]
     longest = max(len(line) for label in labels for line in label.splitlines())
     columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.6 + 0.065 * longest))))
     handles = [Line2D([], [], markersize=4, **(look | override)) for look in looks.values()]
     figure.legend(handles, labels, loc="outside upper center", ncols=columns, handlelength=2.6)
-    figure.set_figheight(figure.get_figheight() + 0.17 * sum(label.count("\n") + 1 for label in labels) / columns)
+    panels = figure.get_figheight()
+    figure.set_figheight(panels + 0.17 * sum(label.count("\n") + 1 for label in labels) / columns)
+    for text in figure.texts:
+        if text.get_rotation() == 90:  # the label of the y axes stays beside the panels
+            text.set_y(panels / 2 / figure.get_figheight())
 
 
 def save(name: str, caption: str, figure: Figure) -> Picture:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from ..read.names import sides
 from ..read.record import Remarks
 from ..scoring import published
 from ..scoring.aggregate import IMPROVEMENT, with_bounds
@@ -27,6 +28,15 @@ def budget_label(steps: float) -> str:
 
 def _word(value: object) -> str:
     return "n/a" if pd.isna(value) else str(value)
+
+
+def _baseline(baseline: str, name: str) -> str:
+    """Without the settings that the algorithm's name has just shown."""
+    return "n/a" if pd.isna(baseline) else sides(name, baseline)[1]
+
+
+def _winner(winner: str, *pair: str) -> str:
+    return sides(*pair)[pair.index(winner)] if winner in pair else _word(winner)
 
 
 def _spread(mean: float, std: float) -> str:
@@ -62,7 +72,7 @@ COLUMNS: dict[str, Column] = {
     "Type": (_word, "group"),
     "Environment": (_word, "env_id"),
     "Algorithm": (_word, "algorithm"),
-    "Baseline": (_word, "baseline"),
+    "Baseline": (_baseline, "baseline", "algorithm"),
     "Value": (_word, "value"),
     "Runs": (_word, "runs"),
     "Seed": (_word, "seed"),
@@ -81,7 +91,7 @@ COLUMNS: dict[str, Column] = {
     "Entropy": (number, "entropy"),
     "Cut off": (lambda share: "n/a" if math.isnan(share) else f"{100 * share:.3g}%", "cut_off"),
     "Difference": (_interval, *with_bounds("difference")),
-    "Winner": (_word, "winner"),
+    "Winner": (_winner, "winner", "algorithm", "baseline"),
     "Gain %": (_percent, "improvement_pct"),
     "Change %": (_percent, "change_pct"),
     "p": (_p, "p_value"),

@@ -7,20 +7,22 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
+from ..read import names
 from ..scoring import stats
 from ..scoring.compare import PAIR
 from .markup import short_count
 from .style import GREY, PAGE_HEIGHT, WIDTH, Picture, Styles, pages, save, sheet, wrap
 
-MOST_PANELS = 12  # pairs that each get their own
+MOST_PANELS = 24  # pairs that each get their own
 MOST_LABELS = 40  # along a side of the matrix that takes their place
 
 
 def _wins(axes: Axes, rows: pd.DataFrame, looks: Styles) -> None:
     name, baseline = rows[PAIR].iloc[0]
     winners = rows["winner"]
-    sides = [(name, (winners == name).sum(), looks[name]["color"]), ("Tie", (winners == "tie").sum(), GREY)]
-    sides += [(baseline, (winners == baseline).sum(), looks[baseline]["color"])]
+    new, old, _ = names.sides(name, baseline)
+    sides = [(new, (winners == name).sum(), looks[name]["color"]), ("Tie", (winners == "tie").sum(), GREY)]
+    sides += [(old, (winners == baseline).sum(), looks[baseline]["color"])]
     sides += [("No verdict", winners.isna().sum(), GREY)]
     sides = [side for side in sides if side[1] or side[2] != GREY]
     labels, counts, colours = zip(*sides, strict=True)
@@ -51,7 +53,7 @@ def _boxes(axes: Axes, rows: pd.DataFrame, looks: Styles) -> None:
         axes.plot(gains, y + offsets, "o", markersize=3, mew=0, color=looks[name]["color"])
     axes.set_yticks(range(1, len(groups) + 1), [group.replace(" (", "\n(") for group in groups])
     axes.set_ylim(len(groups) + 0.6, 0.4)
-    _gain_axis(axes, rows["improvement_pct"], f"{name} against {baseline} (%)")
+    _gain_axis(axes, rows["improvement_pct"], f"{names.versus(name, baseline)} (%)")
 
 
 def _summary(pairs: list[pd.DataFrame], looks: Styles) -> Iterator[Picture]:
@@ -84,7 +86,7 @@ def _improvements(pairs: list[pd.DataFrame], looks: Styles) -> Iterator[Picture]
             _gain_axis(axes, rows["improvement_pct"], "Improvement (%)")
             axes.set_yticks(range(len(rows)), [wrap(env_id, 40) for env_id in rows["env_id"]])
             axes.set_ylim(-0.7, len(rows) - 0.3)
-            axes.set_title(wrap(f"{algorithm} against {baseline}", 42))
+            axes.set_title(wrap(names.versus(algorithm, baseline), 42))
             axes.use_sticky_edges = False
             axes.margins(x=0.3)
             axes.grid(False, axis="y")
@@ -98,11 +100,11 @@ def _matrix(name: str, values: pd.Series, centre: float, label: str, looks: Styl
     grid = values.unstack()
     grid = grid.loc[[each for each in looks if each in grid.index], [each for each in looks if each in grid]]
     figure = sheet(WIDTH, min(2.2 + 0.2 * len(grid), PAGE_HEIGHT))
-    axes = figure.add_subplot(xlabel="Baseline")
+    axes = figure.add_subplot(xlabel="Baseline", facecolor="#D9D9D9")
     reach = centre or values.abs().max()
     image = axes.imshow(grid, cmap="RdBu", norm=CenteredNorm(centre, reach if reach > 0 else 1), aspect="auto")
-    for axis, names, turn in ((axes.xaxis, grid.columns, 90), (axes.yaxis, grid.index, 0)):
-        shown = names if len(names) <= MOST_LABELS else []
+    for axis, labels, turn in ((axes.xaxis, grid.columns, 90), (axes.yaxis, grid.index, 0)):
+        shown = labels if len(labels) <= MOST_LABELS else []
         axis.set_ticks(range(len(shown)), [wrap(each, 45) for each in shown], rotation=turn)
     axes.grid(False)
     figure.colorbar(image, label=label)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from ..read.names import without_settings
+from ..read.names import versus, without_settings
 from ..read.record import grouped, listing
 from ..read.settings import plain
 from . import stats
@@ -76,7 +76,7 @@ def pairing_notes(scores: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[str]:
     for (name, baseline), env_id, new, old in meetings(scores, pairs):
         compared |= {(name, env_id), (baseline, env_id)}
         for caveat in _caveats((name, baseline), new, old):
-            places[caveat][f"{name} against {baseline}"].append(env_id)
+            places[caveat][versus(name, baseline)].append(env_id)
     for caveat, where in places.items():
         for same in grouped(where.items(), lambda each: tuple(each[1])):
             yield f"{listing(pair for pair, _ in same)} in {listing(same[0][1])}: {caveat}."
@@ -96,7 +96,7 @@ def power_notes(comparison: pd.DataFrame) -> Iterator[str]:
     limits = defaultdict(list)
     for (name, baseline), rows in comparison.dropna(subset="p_value").groupby(PAIR, sort=False):
         best = rows["seeds"].map(stats.smallest_p)
-        pair = f"{name} against {baseline}"
+        pair = versus(name, baseline)
         if (weak := best >= stats.ALPHA).any():
             where = "" if weak.all() else f" in {listing(rows['env_id'][weak])}"
             limits[f"{where}, as p < {stats.ALPHA} takes 6 paired seeds"].append(pair)

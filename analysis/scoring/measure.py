@@ -12,6 +12,7 @@ from .method import Method
 
 # Every script logs these, and they tell nothing that the other curves don't.
 UNDRAWN = {"losses/loss", "losses/q_values", "charts/SPS", "charts/tau", "charts/epsilon", "eval/episodic_return"}
+SHORT_LIMIT = 1000  # steps; an agent can't stay stuck in episodes that end this soon
 RETURNS, EVALUATIONS = ("return", "training"), ("return", "evaluation")
 CurveKey = str | tuple[str, str]  # a metric's tag, or one of the two above
 
@@ -74,11 +75,12 @@ def _training_faults(record: Record, series: Series, evaluated: bool) -> dict[st
     silence = (record.steps - series.end) / record.parallel
     long = silence > 3 * series.longest_gap and record.steps - series.end > 0.1 * record.steps
     since = f"no episode ends from step {series.end:,.0f} to {record.steps:,.0f}"
-    if silence > max(time_limit(record.env_id), series.longest_gap) and (long or record.tool == "distrl"):
+    limit = time_limit(record.env_id)
+    if silence > max(limit, series.longest_gap) and (long or record.tool == "distrl"):
         return {"unusable": f"damaged: its episodes are cut short: {since}, which is past the time limit"}
     if not len(series.steps):
         return {"unscored": "empty: no finished episode"}
-    return {"unscored": f"stuck or cut short: {since}"} if long else {}
+    return {"unscored": f"stuck or cut short: {since}"} if long and limit > SHORT_LIMIT else {}
 
 
 def measured(record: Record, method: Method) -> Entry:

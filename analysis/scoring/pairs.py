@@ -1,5 +1,6 @@
 """Which algorithms are compared with which."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal, get_args
 
@@ -22,7 +23,9 @@ def _named(wanted: str, names: Sequence[str], within_variants: bool) -> list[str
     return [
         name
         for name in names
-        if name == wanted or name.startswith(f"{wanted} (") or (within_variants and variant(name)[0] == wanted)
+        if name == wanted
+        or re.match(rf"{re.escape(wanted)} \(\w+=", name)
+        or (within_variants and variant(name)[0] == wanted)
     ]
 
 
@@ -57,7 +60,7 @@ def choose_pairs(scores: pd.DataFrame, wanted: Sequence[str], mode: Pairing, rem
     for name in wanted or [DEFAULT_BASELINE]:
         found = _named(display_name(name), names, mode == "variant")
         if wanted and not found:
-            raise UsageError(f"--baseline {name} has no usable runs; choose from: {listing(names, 30)}")
+            raise UsageError(f"--baseline {name} has no usable runs; choose from: {listing(names, 1000)}")
         baselines += found
     # In a pair without a baseline, a variant of the default one plays that part.
     ordered = list(dict.fromkeys([*baselines, *_named(DEFAULT_BASELINE, names, True), *names]))

@@ -71,3 +71,10 @@ def test_bad_input_is_a_usage_error(tmp_path):
         analysis.score(analysis.load(tmp_path))
     with pytest.raises(analysis.UsageError, match="score is one of final, auc"):
         analysis.score(analysis.load(tmp_path), score="best")
+
+
+def test_a_table_of_one_s_own_can_be_compared():
+    scores = pd.DataFrame({"algorithm": list("aabb"), "env_id": "e", "seed": [1, 2, 1, 2], "score": [1, 2, 4, 5]})
+    assert analysis.compare(scores, "a")[["winner", "difference"]].to_numpy().tolist() == [["b", 3]]
+    with pytest.raises(analysis.UsageError, match="one row for each"):
+        analysis.compare(scores.assign(seed=1))

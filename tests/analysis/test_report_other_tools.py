@@ -166,3 +166,8 @@ def test_dopamine_s_form_under_another_name_needs_the_environment(tmp_path, zoo,
     write_dopamine(tmp_path / "mine.json", [(0, 1, "DQN")])
     assert "give --env-id" in load().left_out[0][1]
     assert load(env_id="CartPole-v1").algorithms == ["DQN Dopamine", "DQN SB3"]
+
+
+def test_a_layout_of_folders_never_takes_a_file_s_name_for_a_label(run, load):
+    assert load(run / "0.monitor.csv", layout=("{algorithm}/*",), run_seed=1).algorithms == ["DQN"]
+    assert load(layout=("{algorithm}/*",), run_seed=1).rows("algorithm") == [["DQN"]]

@@ -89,6 +89,7 @@ def test_episodes_may_run_backwards_and_take_their_labels_from_options(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        (episodes("step,score") + "A,e,2,2000,1\n", "line 202: A and a may be one algorithm"),
         (episodes("episode,score"), "add a column named step"),
         (episodes("note,score", count=2), "a on e with seed 1 has several scores"),
         (HEADER.replace("score", "steps,score") + "a,e,1,9,1\na,e,1,9,2\na,e,1,9,3\n", "several scores"),
@@ -143,3 +144,10 @@ def test_a_huge_file_is_refused_unread(tmp_path, load):
         file.truncate(2**31)
     with pytest.raises(UsageError, match="the limit is 1,024 MB"):
         load(tmp_path / "in.csv")
+
+
+def test_a_setting_that_a_name_shows_is_read_from_its_column_in_any_form(read):
+    study = read(
+        "Algorithm;Env ID;Seed;Score;Learning Rate;Note\na (learning_rate=0.5);e;1;1;0,5;x\na (learning_rate=2);e;1;1;2;y\n"
+    )
+    assert study.rows("algorithm", "learning_rate") == [["a (learning_rate=0.5)", 0.5], ["a (learning_rate=2)", 2]]
