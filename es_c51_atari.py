@@ -7,33 +7,37 @@ Shapes: B batch, A actions, N atoms. Steps are agent steps, counted from 1. Equa
 
 import contextlib
 import copy
+import csv
 import ctypes
-import difflib
-import functools
 import gc
 import hashlib
-import importlib
+import importlib.metadata
+import inspect
 import io
 import itertools
 import json
 import math
+import operator
 import os
+import pickle
 import platform
+import random
 import re
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
+import threading
 import time
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, fields
-from importlib.metadata import version
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, Literal, NamedTuple, cast, get_type_hints
-from unittest import mock
+from typing import Any, Literal, NamedTuple
 
 import ale_py
 import cv2
@@ -42,7 +46,6 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import torch
-import torch.nn.functional as F
 import tyro
 import zstandard
 from torch import Tensor, nn
@@ -53,97 +56,74 @@ from tqdm import tqdm
 ALGORITHM = "ES-C51"
 ATARI = True
 
-# A flag's type carries its range, which `check_args` enforces.
-Count = Annotated[int, ("1 or more", lambda x: x >= 1)]
-Whole = Annotated[int, ("from 0 to 2^63", lambda x: 0 <= x <= 2**63)]
-Share = Annotated[float, ("from 0 to 1", lambda x: 0 <= x <= 1)]
-Positive = Annotated[float, ("1e-30 or more", lambda x: x >= 1e-30)]
-
 
 @dataclass
 class RunArgs:
     """The settings that may change between a run and its resume, and the name and seed that identify it."""
 
-    exp_name: str = Path(__file__).stem
-    """the name of this experiment"""
-    seed: Whole = 1
-    """the seed of the network, the environment and all random draws"""
-    log_dir: str = "runs"
-    """where run folders are made"""
-    resume: bool = False
-    """continue the newest unfinished run with these settings; do nothing if it has finished; else start one"""
-    checkpoint_minutes: Positive = 10.0
-    """the time between checkpoints"""
-    cuda: bool = True
-    """use the GPU, if there is one"""
-    cuda_graphs: bool = True
-    """on a GPU, run acting and updating as CUDA graphs"""
-    compile: Literal["auto", "on", "off"] = "auto"
-    """on a CPU, compile acting and updating with the C++ compiler; auto does so for 100,000 steps or more"""
-    torch_deterministic: bool = True
-    """on a GPU, use only those cuDNN kernels that repeat exactly"""
-    threads: Whole = 0
-    """CPU threads; 0 picks the job's cores (up to 8) for Atari on a CPU, and otherwise 1"""
-    save_model: bool = True
-    """write model.pt at the end"""
-    capture_video: bool = False
-    """record episodes 0, 1, 8, 27, 64, ... in the run's videos/ folder"""
-    track: bool = False
-    """log to Weights & Biases too"""
-    wandb_project_name: str = "cleanRL"
-    """the Weights & Biases project"""
-    wandb_entity: str | None = None
-    """the Weights & Biases team"""
+    exp_name: str = Path(__file__).stem  # the name of this experiment
+    seed: int = 1  # of the network, the environment and all random draws
+    log_dir: str = "runs"  # where run folders are made
+    resume: bool = False  # continue the furthest unfinished run with these settings, or start one if none has finished
+    checkpoint_minutes: float = 10.0  # the time between checkpoints
+    keep_checkpoint: bool = False  # keep the last checkpoint, so that --extra-timesteps can go on from it
+    extra_timesteps: int = 0  # steps beyond --total-timesteps, with every schedule at its end value
+    eval_frequency: int = 0  # the steps between evaluations; 0 is none
+    eval_episodes: int = 10  # the episodes in an evaluation
+    eval_epsilon: float = 0.0  # the share of random actions in them; the rest are greedy
+    eval_max_steps: int = 27_000  # cut each of them off after this many steps
+    cuda: bool = ATARI  # use the GPU, if there is one
+    cuda_graphs: bool = True  # on a GPU, run acting and the gradient as CUDA graphs
+    compile: Literal["auto", "on", "off"] = "auto"  # on a CPU, compile them to C++; auto does so for long runs
+    torch_deterministic: bool = True  # on a GPU, use only those cuDNN kernels that repeat exactly
+    threads: int = 0  # CPU threads; 0 picks the job's cores (up to 8) for Atari on a CPU, and otherwise 1
+    save_model: bool = True  # write model.pt at the end
+    capture_video: bool = False  # record episodes 0, 1, 8, 27, 64, ... in the run's videos/ folder
+    track: bool = False  # log to Weights & Biases too
+    wandb_project_name: str = "cleanRL"  # the Weights & Biases project
+    wandb_entity: str | None = None  # the Weights & Biases team
+    num_envs: int = 1  # CleanRL's flag; always 1
+    upload_model: bool = False  # CleanRL's flag; nothing is ever uploaded
+    hf_entity: str = ""  # CleanRL's flag, for --upload-model
 
 
 @dataclass
 class Args(RunArgs):
     """Train C51 with softmax exploration on an Atari game."""
 
-    env_id: str = "BreakoutNoFrameskip-v4"
-    """an ALE id, such as PhoenixNoFrameskip-v4, Phoenix-v0 or ALE/Phoenix-v5"""
-    total_timesteps: Count = 10_000_000
-    """the length of the run"""
-    learning_rate: Positive = 2.5e-4
-    """Adam's step size"""
-    n_atoms: Annotated[int, ("2 or more", lambda x: x >= 2)] = 51
-    """the number of atoms"""
-    v_min: float = -10.0
-    """the lowest atom"""
-    v_max: float = 10.0
-    """the highest atom"""
-    buffer_size: Count = 1_000_000
-    """the transitions that the replay holds"""
-    gamma: Share = 0.99
-    """the discount"""
-    target_network_frequency: Count = 10_000
-    """the steps between copies to the target network"""
-    batch_size: Count = 32
-    """the transitions in an update"""
-    learning_starts: Whole = 80_000
-    """the steps before the first update"""
-    train_frequency: Count = 4
-    """the steps between updates"""
-    exploration: Literal["softmax", "epsilon", "adaptive"] = "softmax"
-    """softmax on Eq. 15's schedule, epsilon-greedy, or softmax with tau steered to explore as often as epsilon would"""
-    start_tau: Positive = 1.0
-    """the first temperature"""
-    end_tau: Positive = 0.01
-    """softmax: the lowest temperature"""
-    tau_fraction: Positive = 0.75
-    """softmax: the share of the run over which tau would fall to 0"""
-    start_e: Share = 1.0
-    """epsilon and adaptive: the first epsilon"""
-    end_e: Share = 0.01
-    """epsilon and adaptive: the last epsilon"""
-    exploration_fraction: Positive = 0.1
-    """epsilon and adaptive: the share of the run over which epsilon falls"""
-    prob_clamp: Annotated[float, ("from 0 to below 0.5", lambda x: 0 <= x < 0.5)] = 0.0
-    """clamp probabilities to [x, 1 - x] in the loss; CleanRL uses 1e-5, and 0 is the exact Eq. 14"""
+    env_id: str = "BreakoutNoFrameskip-v4"  # an ALE id, such as PhoenixNoFrameskip-v4 or ALE/Phoenix-v5
+    env_kwargs: dict[str, Any] = field(default_factory=dict)  # for gym.make, such as '{"full_action_space": true}'
+    max_episode_steps: int = 0  # a game's time limit, besides the id's 108,000 frames; 0 is none
+    init_from: str | None = None  # a finished run's folder, whose weights this run starts with
+    total_timesteps: int = 10_000_000  # the length of the run
+    learning_rate: float = 2.5e-4  # Adam's step size
+    n_atoms: int = 51  # the number of atoms
+    v_min: float = -10.0  # the lowest atom
+    v_max: float = 10.0  # the highest atom
+    buffer_size: int = 1_000_000  # the transitions that the replay holds
+    gamma: float = 0.99  # the discount
+    n_step: int = 1  # the rewards in a return before it bootstraps
+    target_network_frequency: int = 10_000  # the steps between copies to the target network
+    batch_size: int = 32  # the transitions in an update
+    learning_starts: int = 80_000  # the steps before the first update
+    train_frequency: int = 4  # the steps between updates
+    exploration: Literal["softmax", "epsilon", "adaptive"] = "softmax"  # adaptive steers tau to explore as epsilon does
+    start_tau: float = 1.0  # softmax and adaptive: the first temperature
+    end_tau: float = 0.01  # softmax: the lowest temperature
+    tau_fraction: float = 0.75  # softmax: the share of the run over which tau would fall to 0
+    start_e: float = 1.0  # epsilon and adaptive: the first epsilon
+    end_e: float = 0.01  # epsilon and adaptive: the last epsilon
+    exploration_fraction: float = 0.1  # epsilon and adaptive: the share of the run over which epsilon falls
+    prob_clamp: float = 0.0  # clamp probabilities to [x, 1 - x] in the loss; CleanRL uses 1e-5, and 0 is Eq. 14
 
     def check(self) -> None:
         if self.v_min >= self.v_max:
             raise UsageError(f"--v-min ({self.v_min}) must be below --v-max ({self.v_max})")
+
+
+def make_env(args: Args, render_mode: str | None = None) -> "Env":
+    """DQN's protocol: no-op starts, FIRE on reset, a lost life as a terminal, and learning from the reward's sign."""
+    return AtariEnv(args, render_mode, dqn_protocol=True, shape=np.sign)
 
 
 class NatureCNN(nn.Module):
@@ -156,12 +136,11 @@ class NatureCNN(nn.Module):
         self.head = nn.Linear(512, n_outputs)
 
     def forward(self, obs: Tensor) -> Tensor:
-        x = obs.permute(0, 3, 1, 2).float()  # (B, 4, 84, 84); channels stay last in memory, the faster layout
-        x = F.conv2d(x, self.conv1.weight / 255, self.conv1.bias, self.conv1.stride).relu_()  # cheaper than x / 255
-        x = self.conv2(x).relu_()
-        x = self.conv3(x).relu_().permute(0, 2, 3, 1).flatten(1)  # (B, 3136)
-        x = ((self.fc.weight @ x.T).T + self.fc.bias).relu_()  # self.fc(x), in the order that suits a small batch
-        return self.head(x)
+        x = obs.permute(0, 3, 1, 2) / 255  # (B, 4, 84, 84); channels stay last in memory, the faster layout
+        x = self.conv1(x).relu()
+        x = self.conv2(x).relu()
+        x = self.conv3(x).relu().permute(0, 2, 3, 1).flatten(1)  # (B, 3136)
+        return self.head(self.fc(x).relu())
 
 
 class QNetwork(nn.Module):
@@ -179,7 +158,7 @@ class Batch(NamedTuple):
 
     obs: Any
     action: Any  # (B,)
-    reward: Any  # (B,)
+    reward: Any  # (B,) the discounted sum over up to n steps
     discount: Any  # (B,) what the next state's return is multiplied by: 0 at a terminal
     next_obs: Any
 
@@ -192,17 +171,14 @@ class Replay:
     """
 
     GOES_ON, TERMINAL, TIMED_OUT, NO_STEP = range(4)
-    CHUNK = 2048  # frames in a checkpoint file
 
-    def __init__(self, args: Args, obs_shape: tuple[int, ...], n_step: int = 1) -> None:
-        self.gamma, self.n_step = args.gamma, n_step
-        self.size = min(args.buffer_size, args.total_timesteps) + 4 + n_step
-        self.frames = np.zeros((self.size, *obs_shape[:2]), np.uint8)
+    def __init__(self, args: Args, obs: np.ndarray) -> None:
+        self.gamma, self.n_step, self.size = args.gamma, args.n_step, args.buffer_size + 4 + args.n_step
+        self.frames = Frames(self.size, obs[..., 3])
         self.reward = np.zeros(self.size, np.float32)
         self.action, self.kind = np.zeros(self.size, np.uint8), np.zeros(self.size, np.uint8)
         self.history = np.zeros(self.size, np.uint8)  # the frames since the last reset, up to the 3 that a stack needs
-        self.count = 0
-        self.files: list[str] = []
+        self.count, self.columns = 0, list[np.ndarray]([self.reward, self.action, self.kind, self.history])
 
     def usable(self) -> range:
         """The positions whose stacks aren't overwritten, and whose next n steps are stored."""
@@ -226,7 +202,7 @@ class Replay:
 
     def stacks(self, slots: np.ndarray) -> np.ndarray:
         back = np.minimum(np.arange(3, -1, -1)[:, None], self.history[slots])  # a reset repeats its first frame
-        planes = self.frames.take((slots - back) % self.size, axis=0)  # (4, B, 84, 84)
+        planes = self.frames.take((slots - back) % self.size)  # (4, B, 84, 84)
         return cv2.merge(list(planes.reshape(4, len(slots), -1))).reshape(*planes.shape[1:], 4)
 
     def transitions(self, slots: np.ndarray) -> Batch:
@@ -237,7 +213,8 @@ class Replay:
         reward = (self.reward[window] * taken) @ self.gamma ** np.arange(self.n_step)
         discount = self.gamma**steps * (self.kind[(slots + steps - 1) % self.size] != self.TERMINAL)
         numbers = self.action[slots].astype(np.int64), reward.astype(np.float32), discount.astype(np.float32)
-        return Batch(self.stacks(slots), *numbers, self.stacks((slots + steps) % self.size))
+        obs, next_obs = np.split(self.stacks(np.concatenate([slots, (slots + steps) % self.size])), 2)
+        return Batch(obs, *numbers, next_obs)
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
         usable, slots, redraw = self.usable(), np.zeros(batch_size, np.intp), np.ones(batch_size, bool)
@@ -246,37 +223,15 @@ class Replay:
             redraw = self.kind[slots] == self.NO_STEP
         return self.transitions(slots)
 
-    def columns(self) -> list[np.ndarray]:
-        return [self.reward, self.action, self.kind, self.history]
-
     def save(self, folder: Path) -> dict[str, Any]:
-        """Frames go in compressed files, named for the position that they end at. Only new ones are written."""
-        oldest, files = max(self.count - self.size, 0), []
-        compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        for start in range(oldest - oldest % self.CHUNK, self.count, self.CHUNK):
-            stop = min(start + self.CHUNK, self.count)
-            files.append(f"{stop}.zst")
-            if files[-1] not in self.files:
-                frames = self.frames.take(np.arange(max(start, oldest), stop) % self.size, axis=0)
-                write_file(folder / files[-1], compressor.compress(frames.data))
-        self.files = files
-        return {"count": self.count, "columns": [torch.from_numpy(each) for each in self.columns()], "files": files}
+        columns = [torch.from_numpy(each[: self.count]) for each in self.columns]
+        return {"count": self.count, "columns": columns} | self.frames.save(folder, self.count)
 
     def load(self, state: dict[str, Any], folder: Path) -> None:
-        self.count, self.files = state["count"], state["files"]
-        for column, saved in zip(self.columns(), state["columns"], strict=True):
-            column[:] = saved.numpy()
-        for name in self.files:
-            try:
-                data = zstandard.decompress((folder / name).read_bytes())
-            except zstandard.ZstdError as error:
-                raise ValueError(f"{name}: {error}") from error
-            frames, stop = np.frombuffer(data, np.uint8).reshape(-1, *self.frames.shape[1:]), int(Path(name).stem)
-            self.frames[np.arange(stop - len(frames), stop) % self.size] = frames
-
-
-def replay_bytes(args: Args) -> int:
-    return min(args.buffer_size, args.total_timesteps) * (84 * 84 + 7)
+        self.count = state["count"]
+        for column, saved in zip(self.columns, state["columns"], strict=True):
+            column[: self.count] = saved.numpy()
+        self.frames.load(state, folder)
 
 
 def tau_schedule(step: int, args: Args) -> float:
@@ -319,25 +274,21 @@ def next_distribution(pmfs: Tensor, q: Tensor, pi: Tensor) -> Tensor:
     return (pi.unsqueeze(2) * pmfs).sum(1)  # (B, N)
 
 
-def spread_dense(pmf: Tensor, position: Tensor) -> Tensor:
-    """The same for a GPU, where N times the work is cheap, and where scatter_add_ doesn't repeat exactly."""
-    distance = position.unsqueeze(2) - torch.arange(pmf.shape[1], device=pmf.device)  # (B, N, N)
-    return (pmf.unsqueeze(2) * (1 - distance.abs()).relu()).sum(1)
-
-
-def spread_sparse(pmf: Tensor, position: Tensor) -> Tensor:
-    below, upper_mass = position.long(), pmf * position.frac()
-    projected = torch.zeros_like(pmf).scatter_add_(1, below, pmf - upper_mass)
-    return projected.scatter_add_(1, (below + 1).clamp_(max=pmf.shape[1] - 1), upper_mass)  # (B, N)
-
-
 def project(pmf: Tensor, reward: Tensor, discount: Tensor, args: Args) -> Tensor:
     """Eqs. 11 and 12: move each atom to r + gamma z, and split its mass between the two atoms beside it."""
-    last, spacing = args.n_atoms - 1, (args.v_max - args.v_min) / (args.n_atoms - 1)
-    index = torch.arange(args.n_atoms, dtype=pmf.dtype, device=pmf.device)
-    first = (reward + discount * args.v_min - args.v_min) / spacing  # where the lowest atom lands, in atoms
-    position = torch.addr(first.unsqueeze(1), discount, index).clamp_(0, last)  # (B, N)
-    return spread_sparse(pmf, position) if pmf.is_cpu else spread_dense(pmf, position)
+    position = landing(reward, discount, args).clamp(0, args.n_atoms - 1)
+    if not pmf.is_cpu:  # N times the work is cheap on a GPU, where scatter_add doesn't repeat exactly
+        distance = position.unsqueeze(2) - torch.arange(args.n_atoms, device=pmf.device)  # (B, N, N)
+        return (pmf.unsqueeze(2) * (1 - distance.abs()).relu()).sum(1)
+    below, upper_mass = position.long(), pmf * position.frac()
+    projected = torch.zeros_like(pmf).scatter_add_(1, below, pmf - upper_mass)
+    return projected.scatter_add_(1, (below + 1).clamp(max=args.n_atoms - 1), upper_mass)  # (B, N)
+
+
+def landing(reward: Tensor, discount: Tensor, args: Args) -> Tensor:
+    """Where r + gamma z falls for each atom z, counted in atoms from the lowest."""
+    first = (reward + discount * args.v_min - args.v_min) * ((args.n_atoms - 1) / (args.v_max - args.v_min))
+    return first.unsqueeze(1) + discount.unsqueeze(1) * torch.arange(args.n_atoms, device=reward.device)  # (B, N)
 
 
 def cross_entropy(logits: Tensor, target: Tensor, clamp: float) -> Tensor:
@@ -348,52 +299,40 @@ def cross_entropy(logits: Tensor, target: Tensor, clamp: float) -> Tensor:
     return (log_pmf * (target / -len(target))).sum()
 
 
-def policy_metrics(q: Tensor, q_after: Tensor, pi: Tensor, action: Tensor) -> dict[str, Tensor]:
-    """What the batch's action values, before and after one update, say about the policy."""
-    best = q.topk(min(2, q.shape[1])).values
-    return {
-        "losses/q_values": q.gather(1, action.unsqueeze(1)).mean(),
-        "charts/policy_entropy": -torch.xlogy(pi, pi).sum(1).mean(),
-        "charts/action_gap": (best[:, 0] - best[:, -1]).mean(),
-        "charts/policy_churn": (q.argmax(1) != q_after.argmax(1)).float().mean(),
-    }
+class Agent(nn.Module):
+    """Its layers are saved with the run, and so are its numbers, arrays, lists and dicts."""
 
-
-class Agent:
-    """The methods that take tensors are traced once and replayed: all that changes must come in as a tensor."""
-
-    def __init__(self, args: Args, env: "Env", device: "Device") -> None:
+    def __init__(self, args: Args, env: "Env") -> None:
+        super().__init__()
         self.args = args
-        self.online = device.place(QNetwork(args, env.obs.shape, env.n_actions))
+        self.online = QNetwork(args, env.obs.shape, env.n_actions)
         self.target = copy.deepcopy(self.online)
-        self.atoms = torch.linspace(args.v_min, args.v_max, args.n_atoms, device=device.where)
+        self.atoms = nn.Buffer(torch.linspace(args.v_min, args.v_max, args.n_atoms), persistent=False)
         self.policy = epsilon_greedy if args.exploration == "epsilon" else softmax_policy
         self.level = args.start_e if args.exploration == "epsilon" else args.start_tau  # the policy's epsilon or tau
-        self.learner = Learner(self.online, self.target, self.loss, args.learning_rate, 0.01 / args.batch_size, device)
-        self.fast_pi = device.wrap(self.pi)
+        self.fast_pi, self.last_pi = Accelerated(self.pi, args), list[float]()
 
-    def pi(self, obs: Tensor, level: Tensor) -> list[Tensor]:
-        """Lines 5 to 7, for one state."""
-        return [self.policy(q_values(self.online(obs.unsqueeze(0)).softmax(2), self.atoms), level)[0]]  # (A,)
+    def q(self, logits: Tensor) -> Tensor:
+        """The action values in a network's output."""
+        return q_values(logits.softmax(2), self.atoms)  # (B, A)
 
-    def loss(self, batch: Batch, level: Tensor) -> tuple[Tensor, Tensor]:
-        """Lines 12 to 16. Returns the online logits too, for `metrics`."""
-        with torch.no_grad():
-            pmfs = self.target(batch.next_obs).softmax(2)  # (B, A, N)
-            q = q_values(pmfs, self.atoms)
-            next_pmf = next_distribution(pmfs, q, self.policy(q, level))
-            target = project(next_pmf, batch.reward, batch.discount, self.args)
-        logits = self.online(batch.obs)
-        taken = (one_hot(batch.action, logits.shape[1]).unsqueeze(2) * logits).sum(1)  # (B, N)
-        return cross_entropy(taken, target, self.args.prob_clamp), logits
+    def distribution(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For `watch` and `calibrate`: each atom's place, deviation and probability."""
+        return self.atoms.expand_as(logits), torch.zeros_like(logits), logits.softmax(2)
+
+    @torch.no_grad()
+    def pi(self, obs: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        """Lines 5 to 7: one state's action values, and the policy over them."""
+        q = self.q(self.online(obs.unsqueeze(0)))
+        return q[0], self.policy(q, level)[0]
 
     def act(self, obs: np.ndarray, rng: np.random.Generator) -> int:
-        pi = self.last_pi = self.fast_pi(obs, self.level)[0].tolist()
+        pi = self.last_pi[:] = self.fast_pi(obs, self.level)[1].tolist()
         draw = rng.random() * sum(pi)
         for action, total in enumerate(itertools.accumulate(pi)):
             if draw < total:
                 return action
-        return 0  # the network is NaN, which the next loss reports
+        raise FloatingPointError(f"the policy is {pi}")
 
     def anneal(self, step: int) -> None:
         if self.args.exploration == "softmax":
@@ -403,243 +342,310 @@ class Agent:
         else:
             self.level = adapt_tau(self.level, self.last_pi, epsilon_schedule(step, self.args))
 
-    def metrics(self) -> dict[str, Any]:
-        action, *logits = self.learner.before_and_after()
-        q, q_after = (q_values(each.softmax(2), self.atoms.cpu()) for each in logits)
-        level = {"charts/epsilon" if self.args.exploration == "epsilon" else "charts/tau": self.level}
-        return level | policy_metrics(q, q_after, self.policy(q, torch.tensor(self.level)), action)
+    def loss(self, batch: Batch, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Lines 12 to 16. For the logs, it also returns the online logits and the next state's distribution."""
+        with torch.no_grad():
+            pmfs = self.target(batch.next_obs).softmax(2)  # (B, A, N)
+            q = q_values(pmfs, self.atoms)
+            next_pmf = next_distribution(pmfs, q, self.policy(q, level))
+            target = project(next_pmf, batch.reward, batch.discount, self.args)
+        logits = self.online(batch.obs)
+        taken = (one_hot(batch.action, logits.shape[1]).unsqueeze(2) * logits).sum(1)  # (B, N)
+        return cross_entropy(taken, target, self.args.prob_clamp), logits, next_pmf
 
 
-@torch.no_grad()  # only the learner needs gradients
 def train(args: Args) -> Path:
     """Algorithm 1. Returns the run's folder."""
-    device, rng = prepare(args)
+    rng = prepare(args)
     env = make_env(args)
-    agent, replay = Agent(args, env, device), Replay(args, env.obs.shape)
-    learner = agent.learner
+    agent = Agent(args, env).to(device_of(args))
+    optimizer = torch.optim.Adam(agent.online.parameters(), args.learning_rate, eps=0.01 / args.batch_size, fused=True)
+    replay = Replay(args, env.obs)
+    backward = Accelerated(agent.loss, args)  # returns what `loss` does, and adds the loss's gradient to `.grad`
 
-    with Run(args, agent, env, replay, rng, device) as run:
+    with Run(args, env, rng, agent, replay, optimizer=optimizer, backward=backward) as run:  # saves each of these
         for step in run.steps():
-            # An update's gradient is started `train_frequency` steps before it is applied. The weights are the same
-            # all the while, and a GPU works on it as the environment runs.
-            if step > args.learning_starts and (step - 1) % args.train_frequency == 0 and len(replay):
-                learner.start(replay.sample(args.batch_size, rng), agent.level)
-
             obs = env.obs
             action = agent.act(obs, rng)
             outcome = env.step(action)
             replay.add(obs, action, outcome)
-            agent.anneal(step)
+            agent.anneal(min(step, args.total_timesteps))
             if outcome.terminated or outcome.truncated:
                 run.log_episode(env.reset())
 
-            if learner.busy and step % args.train_frequency == 0:
-                loss = learner.finish()
+            if step > args.learning_starts and step % args.train_frequency == 0 and len(replay):
+                batch = replay.sample(args.batch_size, rng)
+                optimizer.zero_grad()
+                loss, logits, next_pmf = backward(batch, agent.level)
+                optimizer.step()
                 if step % LOG_FREQUENCY < args.train_frequency:
-                    run.log_metrics({"losses/loss": loss} | agent.metrics())
+                    run.log({"losses/loss": loss} | policy_metrics(agent, batch, logits))
+                    log_support(run, batch, next_pmf)
+
             if step % args.target_network_frequency == 0:
-                learner.copy_to_target()
+                agent.target.load_state_dict(agent.online.state_dict())
     return run.folder
 
 
 # ======================================================================================================================
-# Plumbing: the device, the environment, the run folder and the command line. The algorithm ends here.
+# Plumbing: diagnostics, acceleration, the environment, the run folder and the command line. The algorithm ends here.
 # ======================================================================================================================
 
-FORMAT = 1  # of the run folder, checkpoint and model
+FORMAT = 2  # of the run folder, checkpoint and model
 LOG_FREQUENCY = 100 if ATARI else 1000
-EXIT_REFUSED = 2
-EXIT_STOPPED = 75
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+COMPILE_FROM = 100_000  # steps
+EXIT_REFUSED, EXIT_STOPPED = 2, 75
+STOP_SIGNALS = {each for each in signal.Signals if re.fullmatch("SIG(TERM|INT|HUP|QUIT|USR.|XCPU|BREAK)", each.name)}
+SCRIPT_SHA256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+LIMITS = {
+    (0, 1): "gamma beta start_e mid_e end_e eval_epsilon",
+    (1e-30, 1e30): "learning_rate adam_eps start_tau end_tau tau_fraction exploration_fraction checkpoint_minutes",
+    (1, 10**12): "total_timesteps target_network_frequency train_frequency eval_max_steps mid_e_step end_e_step",
+    (0, 2**63): "seed learning_starts extra_timesteps eval_frequency max_episode_steps",
+    (1, 10_000): "batch_size n_samples eval_episodes",
+    (1, 100): "n_step n_components",
+    (2, 10_000): "n_atoms",
+    (-1e30, 1e30): "v_min v_max",
+    (0, 0.49): "prob_clamp",
+    (1, 10**8): "buffer_size",
+    (0, 1024): "threads",
+}
+IDLE = {  # under a setting, the flags that have no effect
+    ("exploration", "softmax"): "start_e end_e exploration_fraction",
+    ("exploration", "adaptive"): "end_tau tau_fraction",
+    ("exploration", "epsilon"): "start_tau end_tau tau_fraction",
+    ("eval_frequency", 0): "eval_episodes eval_epsilon eval_max_steps",
+    ("track", False): "wandb_project_name wandb_entity",
+}
 
 
 class UsageError(Exception):
     """Bad input, found before anything is written."""
 
 
-class Device:
-    """Where the work runs, and how a function of tensors is made fast there."""
-
-    def __init__(self, name: str, fast: bool = False) -> None:
-        self.where, self.fast = torch.device(name), fast
-        self.api = torch.cuda if name == "cuda" else torch.cpu  # the CPU's streams do nothing
-        self.name = torch.cuda.get_device_name() if name == "cuda" else name
-        self.graphs = fast and name == "cuda"
-
-    def place(self, network: nn.Module) -> nn.Module:
-        return network.to(self.where, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def wrap(self, function: Callable[..., Any], hot: bool = True) -> Callable[..., Any]:
-        """Makes `function` take arrays. Its result lasts until its next call. A CPU compiles only `hot` ones."""
-        return self.on_cuda(function) if self.api is torch.cuda else self.on_cpu(function, self.fast and hot)
-
-    def on_cuda(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        inputs: list[Tensor] = []
-        graph, result, calls = torch.cuda.CUDAGraph(), None, 0
-
-        def call(*arrays: np.ndarray | float) -> Any:
-            nonlocal result, calls
-            calls += 1
-            if calls == 1:
-                inputs.extend(torch.tensor(array, device=self.where) for array in arrays)
-            for tensor, array in zip(inputs, arrays, strict=True):
-                tensor.copy_(torch.as_tensor(array).pin_memory(), non_blocking=True)
-            # Three real calls are the warm-up, and capturing runs nothing, so no extra step is ever taken.
-            if self.graphs and calls == 4:
-                try:
-                    # Graphs that run side by side need a capture stream each, or they share cuBLAS's workspace.
-                    # The outer context puts the current stream back if the capture fails.
-                    stream = torch.cuda.Stream()
-                    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, stream=stream):
-                        result = function(*inputs)
-                except RuntimeError as error:
-                    say(f"warning: CUDA graph capture failed, so the run goes on without graphs: {first_line(error)}")
-                    self.graphs = False  # for all functions, as one graph may read another's result
-            if not self.graphs or calls < 4:
-                return function(*inputs)
-            graph.replay()
-            return result
-
-        return call
-
-    def on_cpu(self, function: Callable[..., Any], compiled: bool) -> Callable[..., Any]:
-        inputs: list[Tensor] = []
-        views: list[np.ndarray] = []
-        run: Any = None
-
-        def call(*arrays: np.ndarray | float) -> Any:
-            nonlocal run
-            if run is None:
-                inputs.extend(map(torch.tensor, arrays))
-                views.extend(tensor.numpy() for tensor in inputs)
-                run = functools.partial(function, *inputs)
-                try:
-                    run = compile_for_cpu(function, inputs) if compiled else run
-                except Exception as error:
-                    say(f"warning: compiling failed, so the run goes on more slowly without it: {first_line(error)}")
-            for view, array in zip(views, arrays, strict=True):
-                view[...] = array
-            return run()
-
-        return call
+@torch.no_grad()
+def policy_metrics(agent: Agent, batch: Batch, output: Tensor) -> dict[str, Any]:
+    """What the batch's action values, before and after one update, say about the policy."""
+    q, q_after = agent.q(output).cpu(), agent.q(agent.online(torch.tensor(batch.obs, device=output.device))).cpu()
+    pi, best = agent.policy(q, torch.tensor(agent.level)), q.topk(min(2, q.shape[1])).values
+    return {
+        "losses/q_values": q[torch.arange(len(q)), batch.action],
+        "charts/epsilon" if agent.policy is epsilon_greedy else "charts/tau": agent.level,
+        "charts/policy_entropy": -torch.xlogy(pi, pi).sum(1),
+        "charts/action_gap": best[:, 0] - best[:, -1],
+        "charts/policy_churn": q.argmax(1) != q_after.argmax(1),
+    }
 
 
-def compile_for_cpu(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> Callable[[], list[Tensor]]:
-    """Traces a function, its backward pass included, and has torch's AOTInductor turn the trace into C++.
+def log_support(run: "Run", batch: Batch, next_pmf: Tensor) -> None:
+    """Logs the mass that the projection clips, and speaks up if the atoms don't suit the recent returns."""
+    args, position = run.args, landing(torch.tensor(batch.reward), torch.tensor(batch.discount), run.args)
+    run.log({"charts/clipped_mass": (next_pmf.cpu() * ((position < -0.01) | (position > args.n_atoms - 0.99))).sum(1)})
+    if len(run.metrics) >= 5 and run.recent:
+        clipped = min(row.get("charts/clipped_mass", 0) for row in run.metrics[-5:])
+        low, high = min(low for _, low, _ in run.recent), max(high for _, _, high in run.recent)
+        advice = f"--v-min {float(f'{1.2 * low:.2g}'):g} --v-max {float(f'{1.2 * high:.2g}'):g} would fit so far"
+        if clipped > 0.02 and (low < args.v_min or high > args.v_max):
+            run.note("the support is too narrow", f"it clips over {clipped:.0%} of the target's mass. {advice}")
+        elif 0 < (high - low) * (args.n_atoms - 1) < 2 * (args.v_max - args.v_min) and 4 * run.step > run.length:
+            run.note("the support is too coarse", f"only an atom or two are in use. {advice}")
 
-    torch.compile can't trace `backward`, and its checks at each call cost more than a small network does.
+
+class Accelerated:
+    """Calls an agent's method with arrays and numbers as tensors. If its first result is a loss, it backpropagates it.
+
+    For speed it replays a trace, as C++ or as a CUDA graph. A trace repeats only the tensor operations, so at the first
+    sign that the method does anything else, it runs as plain Python instead.
     """
 
-    def addmm(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-        """The bias then fuses with what follows. So does a tiny product, which beats a call to BLAS."""
-        tiny = len(x) == 1 and weight.numel() < 100_000
-        return bias + ((x * weight.T).sum(1).unsqueeze(0) if tiny else x @ weight)
+    CURE = "To get the speed back, do that in the loop and pass the result in as an argument, as `level` is"
 
-    def mm(left: Tensor, right: Tensor) -> Any:
-        """As a 1x1 convolution, a large product goes to oneDNN. MKL takes twice as long on AMD's AVX-512 cores."""
-        if len(left) < 512 or len(left) % 16 or right.numel() < 50_000:
+    def __init__(self, method: Any, args: Args) -> None:
+        self.method, self.device, self.calls, self.misses, self.code = method, device_of(args), 0, 0, ""
+        compiled = args.compile == "on" or (args.compile == "auto" and args.total_timesteps >= COMPILE_FROM)
+        self.fast = args.cuda_graphs if self.device == "cuda" else compiled
+        self.setup = digest(SCRIPT_SHA256, self.device, self.fast, machine(), shutil.which(os.getenv("CXX", "g++")))
+        self.replay: Callable[[], list[Tensor]] | None = None
+
+    def __call__(self, *inputs: Any) -> list[Tensor]:
+        self.calls, results = self.calls + 1, list[Tensor]()
+        try:
+            if self.fast:
+                self.replay = self.replay or self.build(inputs, results)
+                results = self.run(self.replay, inputs)
+        except Exception as error:
+            self.fast = False
+            say(f"warning: {self.method.__name__} goes on more slowly, as plain Python: {first_line(error)}")
+        results = results or self.plain(self.tensors(inputs))
+        for weight in reversed(self.weights):
+            weight.grad = results.pop() if weight.grad is None else weight.grad + results.pop()
+        return results
+
+    def tensors(self, inputs: Any) -> Any:
+        if isinstance(inputs, tuple):
+            return getattr(inputs, "_make", tuple)(map(self.tensors, inputs))
+        return torch.as_tensor(inputs).to(self.device, copy=True)
+
+    def plain(self, tensors: tuple[Any, ...]) -> list[Tensor]:
+        """The method's results, and then the gradient of each weight that the first depends on."""
+        outputs = self.method(*tensors)
+        nodes = [outputs[0].grad_fn] if outputs[0].requires_grad else []
+        for node in nodes:
+            nodes += dict.fromkeys(earlier for earlier, _ in node.next_functions if earlier and earlier not in nodes)
+        self.weights = [node.variable for node in nodes if hasattr(node, "variable")]
+        pairs = zip(self.weights, torch.autograd.grad(outputs[0], self.weights) if nodes else (), strict=True)
+        gradients = [g if g.stride() == w.stride() else torch.empty_like(w).copy_(g) for w, g in pairs]  # as `.grad` is
+        return [*(output.detach() for output in outputs), *gradients]
+
+    def build(self, inputs: tuple[Any, ...], results: list[Tensor]) -> Callable[[], list[Tensor]]:
+        """Traces one real call into `results`, and notes the Python values that it may have read."""
+        agent, tensors, debugger = self.method.__self__, self.tensors(inputs), sys.gettrace()
+        names, values = {"_modules", "_parameters", "_buffers"}, python_values(agent)
+        before = pickle.dumps([attributes(agent), [*agent.buffers()], random_states()])
+
+        def note_names(frame: Any, *_: Any) -> None:
+            if frame.f_globals is globals() or frame.f_globals.get("__name__", "").startswith("torch.nn"):
+                names.update(frame.f_code.co_names, frame.f_code.co_consts)
+
+        def note_read(_: Tensor) -> Any:
+            names.add("item")
             return NotImplemented
-        images = left.contiguous().view(16, -1, 1, len(right)).permute(0, 3, 1, 2)  # torch sends fewer than 16 to MKL
-        return F.conv2d(images, right.T[:, :, None, None]).permute(0, 2, 3, 1).flatten(0, 2)
 
-    rewrites: Any = {torch.ops.aten.addmm.default: addmm, torch.ops.aten.mm.default: mm}
-    traced = make_fx(lambda *tensors: function(*tensors), rewrites)(*inputs)
-    # The trace holds the weights as constants, which the compiler would freeze. They become further inputs.
-    names = [node.target for node in traced.graph.find_nodes(op="placeholder")]
-    held = {node.target: getattr(traced, str(node.target)) for node in traced.graph.find_nodes(op="get_attr")}
-    graph, tensors = torch.fx.Graph(), [*inputs, *(tensor.detach() for tensor in held.values())]
-    lifted = {name: graph.placeholder(f"input{index}") for index, name in enumerate([*names, *held])}
-    graph.output(
-        graph.graph_copy(traced.graph, {n: lifted[n.target] for n in traced.graph.nodes if n.target in lifted})
-    )
+        def call() -> list[Tensor]:
+            results.extend(self.plain(tensors))
+            return results
 
-    options = {"compile_threads": 1, "cpp.vec_isa_ok": True, "pattern_matcher": False}
-    options |= {"aot_inductor.precompile_headers": False, "aot_inductor.allow_stack_allocation": True}
-    layouts = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors]
-    machine = platform.node(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads(), torch.__version__
-    key = digest(f"{graph} {layouts} {options} {machine}".encode())
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "distrl" / f"{key[:32]}.pt2"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            say(f"Compiling {function.__name__}, which takes up to a minute, once for this machine and network")
-            program, package = torch.export.export(torch.fx.GraphModule({}, graph), tuple(tensors)), io.BytesIO()
-            # torch puts its own folder on the linker's command line unquoted, which fails if that has a space.
-            builder = importlib.import_module("torch.utils.cpp_extension")
-            quoted = mock.patch.object(builder, "TORCH_LIB_PATH", shlex.quote(builder.TORCH_LIB_PATH))
-            with quoted, signals_held(), warnings.catch_warnings(action="ignore"):
-                torch._inductor.aoti_compile_and_package(program, package_path=package, inductor_configs=options)
-            write_file(path, package.getbuffer())
-    # aoti_load_package makes this same loader, after probing the compiler for several seconds.
-    return functools.partial(torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).run, tensors)
+        sys.settrace(note_names)
+        reads: Any = {torch.ops.aten._local_scalar_dense.default: note_read}
+        self.trace = make_fx(call, reads, _error_on_data_dependent_ops=False)()
+        sys.settrace(debugger)
+        self.scopes, self.names, self.values = map(list, zip(*(v for v in values if v[1] in names), strict=True))
+        self.slots = [tensor.numpy() if tensor.is_cpu else tensor for tensor in flatten(tensors)]
+        self.trained = [(weight, weight.requires_grad) for weight in agent.parameters() if self.weights]
+        self.kinds = [getattr(array, "shape", type(array)) for array in flatten(inputs)]
+        if names & {"item", "tolist", "numpy"}:
+            raise ValueError("it reads a tensor's value, as `if` and `.item()` do. torch.where keeps the speed")
+        hooked = any(value for _, name, value in values if re.fullmatch("_.*ward.*_hooks", name))
+        if hooked or before != pickle.dumps([attributes(agent), [*agent.buffers()], random_states()]):
+            raise ValueError(f"it draws random numbers, changes state or has a hook. {self.CURE}")
+        if self.code not in ("", code := digest(self.trace.code)):
+            raise ValueError(f"a Python value that it reads has changed. {self.CURE}")
+        self.code = code
+        return capture_graph(self.trace) if self.device == "cuda" else compile_for_cpu(self.trace)
 
-
-class Learner:
-    """Minimises `loss(batch, *extras)`, which returns the loss, the online network's output and anything else."""
-
-    def __init__(
-        self, online: nn.Module, target: nn.Module, loss: Callable[..., Any], lr: float, eps: float, device: Device
-    ) -> None:
-        self.online, self.target, self.loss, self.lr, self.eps, self.api = online, target, loss, lr, eps, device.api
-        self.weights: list[Tensor] = [weight for weight in online.parameters() if weight.requires_grad]
-        self.means, self.squares = ([torch.zeros_like(weight) for weight in self.weights] for _ in range(2))
-        self.stream: Any = self.api.Stream()
-        self.fast_gradient = device.wrap(self.gradient)
-        self.fast_adam, self.fast_online = device.wrap(self.adam, hot=False), device.wrap(online, hot=False)
-        self.updates, self.busy = 0, False
-
-    def gradient(self, *tensors: Tensor) -> list[Any]:
-        for weight in self.weights:
-            weight.grad = None
-        with torch.enable_grad():
-            results = self.loss(Batch(*tensors[: len(Batch._fields)]), *tensors[len(Batch._fields) :])
-        results[0].backward()
-        return [*(result.detach() for result in results), *(weight.grad for weight in self.weights)]
-
-    def adam(self, updates: Tensor) -> None:
-        """The kernel of torch.optim.Adam(fused=True), whose Python would cost a sixth of a classic-control run."""
-        count = len(self.weights)
-        options: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0, "amsgrad": False, "maximize": False}
-        state: Any = (self.means, self.squares, [], [updates] * count)
-        torch._fused_adam_(self.weights, self.results[-count:], *state, lr=self.lr, eps=self.eps, **options)
-
-    def start(self, batch: Batch, *extras: np.ndarray | float) -> None:
-        self.stream.wait_stream(self.api.current_stream())
-        with self.api.stream(self.stream):
-            self.results = self.fast_gradient(*batch, *extras)
-        self.batch, self.busy = batch, True
-
-    def finish(self) -> float:
-        """Applies the gradient, and returns its loss."""
-        self.api.current_stream().wait_stream(self.stream)
-        loss = self.results[0].item()
-        if not math.isfinite(loss):
-            raise FloatingPointError(f"the loss is {loss}")
-        self.updates, self.busy = self.updates + 1, False
-        self.fast_adam(float(self.updates))
-        return loss
-
-    def copy_to_target(self) -> None:
-        self.api.current_stream().wait_stream(self.stream)
-        self.target.load_state_dict(self.online.state_dict())
-
-    def before_and_after(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The last batch's actions, and the network's output for its states on each side of the update."""
-        return torch.from_numpy(self.batch.action), self.results[1].cpu(), self.fast_online(self.batch.obs).cpu()
+    def run(self, replay: Callable[[], list[Tensor]], inputs: tuple[Any, ...]) -> list[Tensor]:
+        if (values := list(map(dict.get, self.scopes, self.names))) != self.values:
+            name = self.names[list(map(operator.ne, values, self.values)).index(True)]
+            raise ValueError(f"`{name}` has changed. {self.CURE}")
+        for weight, trained in self.trained:
+            if weight.requires_grad != trained:
+                raise ValueError("a weight was frozen or thawed. Drop its gradient in the loop instead")
+        for slot, array, kind in zip(self.slots, flatten(inputs), self.kinds, strict=True):
+            if getattr(array, "shape", type(array)) != kind:
+                raise ValueError("an argument has changed its shape or type. Keep both fixed")
+            slot[...] = array if self.device == "cpu" else torch.as_tensor(array)
+        results = replay()
+        if self.calls > 3 and self.calls % 97 and not self.misses:  # a prime keeps out of step with a fork's periods
+            return results
+        plain = self.plain(self.tensors(inputs))
+        gaps = list(map(gap, results, plain))
+        if len(results) != len(plain) or (max(gaps) > 1e-5 and max(map(gap, self.trace(), plain)) > 1e-6):
+            raise ValueError(f"it depends on something that has changed since it was traced. {self.CURE}")
+        # Compiled code rounds differently, which now and then flips a ReLU or an argmax, but not time after time.
+        missed = gaps[0] > 1e-4 or max(gaps[len(gaps) - len(self.weights) :], default=0) > 0.01
+        self.misses = self.misses + 1 if missed else 0
+        if self.misses == 4:
+            raise ValueError("the fast path gives other results here. Try the torch version in requirements.txt")
+        return plain if missed else results
 
     def state_dict(self) -> dict[str, Any]:
-        online = {name: tensor.cpu() for name, tensor in self.online.state_dict().items()}
-        if not all(tensor.isfinite().all() for tensor in online.values()):
-            raise FloatingPointError("the weights are not finite")
-        adam = {"updates": self.updates, "moments": self.means + self.squares}
-        return {"online": online, "target": self.target.state_dict()} | adam
+        return {name: getattr(self, name) for name in ("setup", "fast", "calls", "misses", "code")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.online.load_state_dict(state["online"])
-        self.target.load_state_dict(state["target"])
-        self.updates = state["updates"]
-        for moment, saved in zip(self.means + self.squares, state["moments"], strict=True):
-            moment.copy_(saved)
+        if state["setup"] == self.setup:  # an edited script, or another kind of machine, gets a fresh try
+            vars(self).update(state)
+
+
+def python_values(agent: Agent) -> list[tuple[dict[str, Any], str, Any]]:
+    """The scope, name and value of each global, and of each attribute of the agent, its layers and its settings."""
+    unused = vars(nn.Module()).keys() - {"training", "_forward_hooks"}  # too many to watch while they are empty
+    owners = [*agent.modules(), *(each for each in vars(agent).values() if not callable(each))]
+    found = [(globals(), k, v) for k, v in globals().items() if not callable(v) and not inspect.ismodule(v)]
+    for scope in (getattr(owner, "__dict__", {}) for owner in owners):
+        found += [(scope, k, v) for k, v in scope.items() if k not in unused or v]
+    return [(scope, k, copy.copy(v) if isinstance(v, list | dict | set) else v) for scope, k, v in found]
+
+
+def flatten(inputs: Iterable[Any]) -> list[Any]:
+    return [array for each in inputs for array in (each if isinstance(each, tuple) else (each,))]
+
+
+def gap(fast: Tensor, plain: Tensor) -> float:
+    """The relative difference. Where plain Python gives NaN, the fault is not the fast path's."""
+    size, distance = (torch.linalg.vector_norm(each).item() for each in (plain.float(), fast.float() - plain.float()))
+    return 0.0 if not size < math.inf else distance / (size + 1e-6) if distance < math.inf else math.inf
+
+
+def capture_graph(trace: Callable[[], list[Tensor]]) -> Callable[[], list[Tensor]]:
+    graph: Any = torch.cuda.CUDAGraph()
+    gc.collect()  # a collection during the capture could invalidate it
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):  # the first undoes a failed second
+        results = trace()
+    return lambda: graph.replay() or [result.clone() for result in results]
+
+
+def compile_for_cpu(trace: torch.fx.GraphModule) -> Callable[[], list[Tensor]]:
+    """Has torch's AOTInductor turn a trace into C++. torch.compile's own checks cost more than a small network does."""
+
+    def product(left: Tensor, right: Tensor) -> Any:
+        """A small one fuses with its neighbours. A large one goes to oneDNN, as MKL takes twice as long on AMD."""
+        if len(left) == 1 and right.numel() < 200_000:
+            return (left * right.T).sum(1).unsqueeze(0)
+        large = len(left) * right.numel() > 2_000_000 and len(left) >= 16 and left.dtype == torch.float32
+        return torch.ops.distrl.linear(left.contiguous(), right.T) if large else NotImplemented
+
+    if not hasattr(torch.ops.distrl, "linear"):
+        torch.library.define("distrl::linear", "(Tensor x, Tensor weight) -> Tensor")
+        onednn = torch.ops.mkldnn._linear_pointwise.default
+        torch.library.impl("distrl::linear", "cpu", lambda x, weight: onednn(x, weight, None, "none", [], ""))
+        torch.library.register_fake("distrl::linear", lambda x, weight: x @ weight.T)
+
+    # The trace holds its tensors as constants, which the compiler would freeze. They become inputs.
+    graph, held = torch.fx.Graph(), trace.graph.find_nodes(op="get_attr")
+    lifted = {name: graph.placeholder(f"input{i}") for i, name in enumerate(dict.fromkeys(n.target for n in held))}
+    graph.output(graph.graph_copy(trace.graph, {node: lifted[node.target] for node in held}))
+    tensors, aten, inductor = [getattr(trace, name) for name in lifted], torch.ops.aten, torch._inductor
+    layouts = [(each.shape, each.stride(), each.dtype) for each in tensors]
+    key = digest(graph, layouts, machine(), inspect.getsource(compile_for_cpu))
+    path = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "distrl" / f"{key}.pt2"
+    with signals_held(), lease(path.with_suffix(".lease")), warnings.catch_warnings(action="ignore"):
+        if not intact(path):
+            say("Compiling, once for this network and this kind of machine")
+            rewrites: Any = {aten.mm.default: product, aten.addmm.default: lambda bias, x, w: bias + x @ w}
+            example, package = tuple(each.detach() for each in tensors), io.BytesIO()
+            program = torch.export.export(make_fx(torch.fx.GraphModule({}, graph), rewrites)(*example), example)
+            if program.range_constraints:
+                raise ValueError("a shape in it depends on a tensor's value, as a mask's. torch.where keeps the speed")
+            off = ["precompile_headers", "link_libtorch", "enable_line_tables"]
+            options = {"compile_threads": 1, "cpp.vec_isa_ok": True, "pattern_matcher": False}
+            options |= {f"aot_inductor.{name}": False for name in off}
+            try:
+                with inductor.utils.fresh_cache():
+                    inductor.aoti_compile_and_package(program, package_path=package, inductor_configs=options)
+            except Exception as error:
+                found = subprocess.getoutput(shlex.join([os.getenv("CXX", "g++"), "--version"]))
+                raise OSError(f"{first_line(error)}. Compiling needs GCC 10 or later, and found: {found}") from error
+            write_file(path, package.getbuffer())
+            for old in sorted(path.parent.glob("*.pt2"), key=os.path.getmtime)[:-200]:
+                old.unlink(missing_ok=True)
+    ctypes.CDLL(torch._C.__file__, ctypes.RTLD_GLOBAL)  # in place of linking, which fails if torch's path has a space
+    # aoti_load_package makes this same loader, after probing the compiler for several seconds.
+    return partial(torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).run, tensors)
+
+
+def machine() -> list[Any]:
+    features = sorted(name for name, value in torch.cpu.get_capabilities().items() if value is True)
+    return [features, platform.libc_ver(), torch.__version__, torch.get_num_threads()]
 
 
 class Outcome(NamedTuple):
@@ -654,99 +660,139 @@ class Episode:
     """An episode so far. Its start and actions replay it exactly, which a copy of an emulator's state doesn't."""
 
     start: dict[str, Any]
-    actions: list[int]
+    actions: list[int] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)  # as the agent learns from them
     score: float = 0.0
     length: int = 0
+    terminated: bool = False
 
 
-class Env:
-    """An environment that can be saved. `obs` is the state to act in."""
-
-    env: gym.Env
-    obs: np.ndarray
-    episode: Episode
-    n_actions: int
-    frames = "1 frame a step"
-
-    def begin(self, start: dict[str, Any] | None = None) -> None:
-        """Starts an episode: a new one, or the one that had this start."""
-        raise NotImplementedError
-
-    def step(self, action: int) -> Outcome:
-        raise NotImplementedError
-
-    def reset(self) -> Episode | None:
-        """Goes on after a terminal or a time-out. Returns the episode that this ends, if it ends one."""
-        ended = self.episode
-        self.begin()
-        return ended
-
-    def replay(self, episode: Episode) -> Iterator[None]:
-        """Plays an episode again, pausing at each state."""
-        self.begin(episode.start)
-        yield
-        for action in episode.actions:
-            outcome = self.step(action)
-            yield
-            if outcome.terminated or outcome.truncated:
-                self.reset()
+def make_gym(args: Args, **options: Any) -> gym.Env:
+    module, _, name = args.env_id.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+        if name.startswith("MinAtar/") and "MinAtar/Breakout-v1" not in gym.registry:
+            import_extra("minatar.gym", "minatar").register_envs()
+        options = args.env_kwargs | {name: value for name, value in options.items() if value}
+        env = gym.make(gym.spec(name), **options, disable_env_checker=True)
+    except Exception as error:
+        unknown = isinstance(error, gym.error.UnregisteredEnv) and not ATARI
+        hint = " (Atari games need the *_atari.py scripts)" if unknown else ""
+        raise UsageError(f"{args.env_id} can't be made: {first_line(error)}{hint}") from error
+    if hasattr(env.unwrapped, "ale") != ATARI:
+        raise UsageError(f"{args.env_id} needs {'es_c51.py or its like' if ATARI else 'the *_atari.py scripts'}")
+    if not isinstance(env.action_space, gym.spaces.Discrete):
+        raise UsageError(f"{ALGORITHM} needs discrete actions, and {args.env_id} has {env.action_space}")
+    return env
 
 
-class AtariEnv(Env):
+class Frames:
+    """A ring of frames, each compressed without loss, with the game's first frame as the dictionary."""
+
+    CHUNK = 16_384  # frames in a checkpoint file
+
+    def __init__(self, size: int, first: np.ndarray) -> None:
+        self.packed, self.files = [b""] * size, list[str]()
+        self.use_dictionary(first.copy())
+
+    def use_dictionary(self, first: np.ndarray) -> None:
+        self.first, dictionary = first, zstandard.ZstdCompressionDict(first.tobytes(), zstandard.DICT_TYPE_RAWCONTENT)
+        self.compress = zstandard.ZstdCompressor(level=1, dict_data=dictionary).compress
+        self.decompress = zstandard.ZstdDecompressor(dictionary).decompress
+
+    def __setitem__(self, slot: int, frame: np.ndarray) -> None:
+        self.packed[slot] = bytes(memoryview(self.compress(frame.tobytes())))  # the original holds a whole frame's room
+
+    def take(self, slots: np.ndarray) -> np.ndarray:
+        distinct, where = np.unique(slots, return_inverse=True)
+        data = b"".join([self.decompress(self.packed[slot]) for slot in distinct.tolist()])
+        return np.frombuffer(data, np.uint8).reshape(-1, *self.first.shape)[where.reshape(slots.shape)]
+
+    def save(self, folder: Path, count: int) -> dict[str, Any]:
+        """Each file is named for the position that it ends at, and is written once."""
+        oldest, files = max(count - len(self.packed), 0), []
+        for start in range(oldest - oldest % self.CHUNK, count, self.CHUNK):
+            stop = min(start + self.CHUNK, count)
+            files.append(f"{stop}.pt")
+            if files[-1] not in self.files:
+                frames = [self.packed[position % len(self.packed)] for position in range(max(start, oldest), stop)]
+                data = torch.frombuffer(bytearray().join(frames), dtype=torch.uint8)
+                write_tensors(folder / files[-1], {"data": data, "sizes": torch.tensor([0, *map(len, frames)])})
+        self.files = files
+        return {"files": files, "first": self.first}
+
+    def load(self, state: dict[str, Any], folder: Path) -> None:
+        self.use_dictionary(state["first"])
+        self.files = state["files"]
+        for name in self.files:
+            chunk = read_tensors(folder / name)
+            data, spans = chunk["data"].numpy().tobytes(), [*itertools.pairwise(chunk["sizes"].cumsum(0).tolist())]
+            for position, (start, stop) in enumerate(spans, int(Path(name).stem) - len(spans)):
+                self.packed[position % len(self.packed)] = data[start:stop]
+
+
+class AtariEnv:
     """The emulator, driven directly: 4 frames a step, the maximum of the last two, 84x84 grey, and a stack of 4.
 
     With `dqn_protocol`, there are also no-op starts and FIRE on reset, and a lost life is a terminal.
     """
 
-    NOOP, FIRE = 0, 1
+    NOOP, FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
 
-    def __init__(
-        self, env_id: str, seed: int, render_mode: str | None, dqn_protocol: bool, shape: Callable[[float], float]
-    ) -> None:
+    def __init__(self, args: Args, render_mode: str | None, dqn_protocol: bool, shape: Callable[[Any], Any]) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         cv2.setNumThreads(0)
-        self.env = game = cast(ale_py.AtariEnv, gym.make(find_spec(env_id), render_mode=render_mode).unwrapped)
-        self.ale, self.buttons = game.ale, game.ale.getMinimalActionSet()
+        made: Any = make_gym(args, render_mode=render_mode)
+        if type(getattr(made, "env", made)) is not ale_py.AtariEnv:
+            raise UsageError(f"{args.env_id} has a wrapper or subclass, which driving ALE directly would skip: {made}")
+        self.env, self.ale, options = made.unwrapped, made.unwrapped.ale, made.spec.kwargs
+        # An id's usual frame skip is replaced by ours. A random one is part of the game, and stays.
+        self.random_skip = skip if isinstance(skip := options.get("frameskip"), tuple) else None
+        usual = {"frameskip": (1, 4, self.random_skip), "obs_type": ("rgb", "grayscale"), "sound_obs": (False,)}
+        if odd := {name: options[name] for name in usual.keys() & options if options[name] not in usual[name]}:
+            raise UsageError(f"{args.env_id} has {odd}, and this script sees the screen every 4 frames")
+        self.frames = (
+            f"about {2 * (sum(self.random_skip) - 1)} frames a step" if self.random_skip else "4 frames a step"
+        )
+        self.buttons = [getattr(ale_py.Action, name) for name in self.env.get_action_meanings()]
         self.n_actions, self.dqn_protocol, self.shape = len(self.buttons), dqn_protocol, shape
-        # An id's fixed frame skip is replaced by ours. A random one is part of the game, and stays.
-        skip = find_spec(env_id).kwargs["frameskip"]
-        self.random_skip = skip if isinstance(skip, tuple) else None
-        self.frames = f"about {2 * (sum(skip) - 1)} frames a step" if self.random_skip else "4 frames a step"
-        self.opening = [self.FIRE, 2] if dqn_protocol and "FIRE" in game.get_action_meanings() else []
-        self.screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
-        game.reset(seed=seed)
+        self.opening = [self.FIRE, self.buttons[2]] if dqn_protocol and self.FIRE in self.buttons else []
+        self.screens, self.limit = np.zeros((2, *self.ale.getScreenDims()), np.uint8), args.max_episode_steps
+        self.env.reset(seed=args.seed)
         self.begin()
 
-    def tick(self, action: int) -> float:
+    def tick(self, button: ale_py.Action) -> float:
         """One step of the id's own environment."""
         reward = 0.0
         for _ in range(self.env.np_random.integers(*self.random_skip) if self.random_skip else 1):
-            reward += self.ale.act(self.buttons[action])
+            reward += self.ale.act(button)
         self.episode.score += reward
         return reward
 
-    def emulate(self, action: int) -> float:
-        reward = self.tick(action) + self.tick(action) + self.tick(action)
+    def emulate(self, button: ale_py.Action) -> float:
+        reward = self.tick(button) + self.tick(button) + self.tick(button)
         self.ale.getScreenGrayscale(self.screens[0])
-        reward += self.tick(action)  # once the game is over, a tick does nothing
+        reward += self.tick(button)  # once the game is over, a tick does nothing
         self.ale.getScreenGrayscale(self.screens[1])
+        self.episode.length = self.ale.getEpisodeFrameNumber()
         return reward
 
     def frame(self) -> np.ndarray:
         return cv2.resize(np.maximum(*self.screens), (84, 84), interpolation=cv2.INTER_AREA)
 
-    def restart(self, actions: list[int]) -> None:
-        for action in actions:
-            self.emulate(action)
+    def restart(self, buttons: list[ale_py.Action]) -> None:
+        for button in buttons:
+            self.emulate(button)
         self.stack, self.lives = [self.frame()] * 4, self.ale.lives()
         self.obs = cv2.merge(self.stack)
 
     def begin(self, start: dict[str, Any] | None = None) -> None:
-        generator = self.env.np_random.bit_generator
+        """Starts a game: a new one, or the one that had this start."""
+        self.episode = new_episode(self.env, start)
         if start:
-            generator.state = start["rng"]
             self.ale.restoreState(ale_py.ALEState(start["ale"]))
-        self.episode = Episode({"rng": generator.state, "ale": self.ale.cloneState(include_rng=True).serialize()}, [])
+        self.episode.start["ale"] = self.ale.cloneState(include_rng=True).serialize()
         self.ale.reset_game()
         for _ in range(self.env.np_random.integers(1, 31) if self.dqn_protocol else 0):
             self.tick(self.NOOP)
@@ -754,466 +800,629 @@ class AtariEnv(Env):
         self.restart(self.opening)
 
     def step(self, action: int) -> Outcome:
-        self.episode.actions.append(action)
-        reward, lives = self.emulate(action), self.ale.lives()
+        reward, lives, episode = float(self.shape(self.emulate(self.buttons[action]))), self.ale.lives(), self.episode
         life_lost = self.dqn_protocol and 0 < lives < self.lives  # some games go on for a while with no lives
         self.stack, self.lives = [*self.stack[1:], self.frame()], lives
         self.obs = cv2.merge(self.stack)  # (84, 84, 4)
-        terminated = life_lost or self.ale.game_over(with_truncation=False)
-        return Outcome(self.obs, self.shape(reward), terminated, self.ale.game_truncated())
+        episode.actions.append(action)
+        episode.rewards.append(reward)
+        episode.terminated = life_lost or self.ale.game_over(with_truncation=False)
+        return Outcome(self.obs, reward, episode.terminated, self.ale.game_truncated() or self.timed_out())
+
+    def timed_out(self) -> bool:
+        return len(self.episode.actions) == self.limit
 
     def reset(self) -> Episode | None:
-        if not self.ale.game_over():  # only a life was lost
+        """Goes on after a terminal or a time-out. Returns the game that this ends, if it ends one."""
+        if not (self.ale.game_over() or self.timed_out()):  # only a life was lost
             self.restart([self.NOOP, *self.opening])
-        self.episode.length = self.ale.getEpisodeFrameNumber()
-        return super().reset() if self.ale.game_over() else None
+            if not self.ale.game_over():
+                return None
+        ended = self.episode
+        self.begin()
+        return ended
+
+    def render(self) -> Any:
+        return self.env.render()
 
 
-def make_env(args: Args, render_mode: str | None = None) -> Env:
-    return AtariEnv(args.env_id, args.seed, render_mode, dqn_protocol=True, shape=np.sign)
+Env = AtariEnv
 
 
-class Run:
-    """The run's folder, as a context: it logs, checkpoints, resumes, and stops cleanly on a signal."""
+def new_episode(env: gym.Env, start: dict[str, Any] | None) -> Episode:
+    if start:
+        env.np_random.bit_generator.state = start["rng"]
+        set_random_states(*start["globals"])
+    return Episode({"rng": env.np_random.bit_generator.state, "globals": random_states()})
 
-    def __init__(
-        self, args: Args, agent: Agent, env: Env, replay: Replay, rng: np.random.Generator, device: Device
-    ) -> None:
-        self.args, self.agent, self.env, self.replay, self.rng, self.device = args, agent, env, replay, rng, device
-        self.step, self.checkpoint_step, self.episodes, self.signalled = 0, 0, 0, False
-        self.returns: list[float] = []  # the newest, for the progress line
-        self.window: list[dict[str, float]] = []  # the metrics since the last row of metrics.csv
+
+def play(env: Env, choose: Callable[[np.ndarray], int], max_steps: int, start: Any = None) -> Iterator[Episode]:
+    """Plays an episode, and yields it at its start and after each step. It was cut off if it is still `env.episode`."""
+    env.begin(start)
+    yield (episode := env.episode)
+    while env.episode is episode and len(episode.actions) < max_steps:
+        outcome = env.step(choose(env.obs))
+        yield episode
+        if outcome.terminated or outcome.truncated:
+            env.reset()
+
+
+@torch.no_grad()
+def greedy_action(agent: Agent, epsilon: float, rng: np.random.Generator, obs: np.ndarray) -> int:
+    q = agent.q(agent.online(torch.tensor(obs[None])))[0]
+    return int(rng.integers(len(q)) if rng.random() < epsilon else q.argmax())
+
+
+class Run(contextlib.ExitStack):
+    """The run's folder, as a context: it logs, evaluates, checkpoints, resumes, and stops cleanly on a signal."""
+
+    PROGRESS = ("step", "episodes", "evaluated", "recent", "metrics", "window", "notes", "sizes", "seconds")
+
+    def __init__(self, args: Args, env: Env, rng: np.random.Generator, agent: Agent, replay: Replay, **parts: Any):
+        super().__init__()
+        self.args, self.env, self.rng, self.agent, self.replay = args, env, rng, agent, replay
+        self.parts = {name: part for name, part in vars(agent).items() if hasattr(part, "state_dict")}
+        self.parts |= parts | {"agent": agent}
+        self.length, self.signals = args.total_timesteps + args.extra_timesteps, list[int]()
+        self.step, self.checkpoint_step, self.episodes, self.evaluated, self.seconds = 0, 0, 0, 0, 0.0
+        self.recent: list[tuple[float, float, float]] = []  # each episode's score, and its extreme discounted returns
+        self.metrics, self.window = list[dict[str, float]](), dict[str, list[float]]()
+        self.notes, self.sizes = dict[str, str](), {"episodes": 0, "eval": 0}
 
     def __enter__(self) -> "Run":
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.close)
             for number in STOP_SIGNALS:
-                handler = signal.signal(number, lambda *_: setattr(self, "signalled", True))
-                stack.callback(signal.signal, number, handler)
-            self.folder = claim_folder(self.args, self.device, stack)
-            self.checkpoint = self.folder / "checkpoint" / "state.pt"
-            status = read_status(self.folder)
-            self.finished = status["state"] == "finished"
+                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    self.callback(signal.signal, number, signal.signal(number, lambda n, _: self.signals.append(n)))
+            self.folder = claim_folder(self.args, self.agent, self)
+            self.checkpoint, status = self.folder / "checkpoint" / "state.pt", read_status(self.folder)
+            self.finished = status["state"] == "finished" and status["step"] >= self.length
             if self.finished:
                 say(f"{self.folder} has finished: nothing to do")
+            elif status["state"] == "finished" and not self.checkpoint.exists():
+                raise UsageError(f"{self.folder} ended without --keep-checkpoint; --init-from starts from its weights")
             else:
-                self.open(status, stack)
-            self.stack = stack.pop_all()
+                self.open(resumed=status["checkpoint_step"] or self.checkpoint.exists())
+            undo.pop_all()
         return self
 
-    def open(self, status: dict[str, Any], stack: contextlib.ExitStack) -> None:
-        args, sizes, seconds = self.args, {"episodes": 0, "metrics": 0}, 0.0
-        if status["checkpoint_step"] or self.checkpoint.exists():
-            sizes, seconds = self.load()
+    def open(self, resumed: bool) -> None:
+        args = self.args
+        if resumed:
+            self.load()
+        write_config(self.folder, args)
+        self.started, self.tables = time.monotonic() - self.seconds, dict[str, Any]()
+        self.write_status("running")
+        for name, header in {"episodes": "step,return,length\n", "eval": "step,return,length,cut_off\n"}.items():
+            self.tables[name] = table = self.enter_context((self.folder / f"{name}.csv").open("a"))
+            table.seek(table.truncate(self.sizes[name]))
+            table.write("" if self.sizes[name] else header)
         say(
-            f"{ALGORITHM} on {args.env_id}: {self.device.name}, threads {torch.get_num_threads()}, {self.env.frames}, "
-            f"replay {tqdm.format_sizeof(replay_bytes(args), 'B')}, from step {self.step:,}, in {self.folder}"
+            f"{ALGORITHM} on {args.env_id}: {device_of(args)}, threads {torch.get_num_threads()}, {self.env.frames}, "
+            f"from step {self.step:,}, in {self.folder}"
         )
-        self.started = time.monotonic() - seconds
-        self.tables = {name: stack.enter_context((self.folder / f"{name}.csv").open("a")) for name in sizes}
-        for name, table in self.tables.items():
-            table.truncate(sizes[name])
-            table.seek(sizes[name])
-        if sizes["episodes"] == 0:
-            self.add_row("episodes", "step", "return", "length")
         if args.track:
             options = {"project": args.wandb_project_name, "entity": args.wandb_entity, "config": asdict(args)}
-            identity = {"name": self.folder.name, "id": digest(self.folder.name.encode())[:16], "resume": "allow"}
-            stack.enter_context(importlib.import_module("wandb").init(**options, **identity, sync_tensorboard=True))
+            options |= {"name": self.folder.name, "id": digest(self.folder.name)[:16], "resume": "allow"}
+            tracker = import_extra("wandb", "wandb").init(**options, sync_tensorboard=True)
+            self.callback(lambda: tracker.finish(exit_code=int(not self.finished)))
+            self.callback(lambda: self.signals and not self.finished and tracker.mark_preempting())
         # purge_step hides what a killed process logged after its last checkpoint.
-        self.writer = stack.enter_context(SummaryWriter(self.folder, purge_step=self.step + 1, flush_secs=10))
+        self.writer = self.enter_context(SummaryWriter(self.folder, purge_step=self.step + 1, flush_secs=10))
         if self.step == 0:
             cells = {name: re.sub(r"([|<\[\\])", r"\\\1", str(value)) for name, value in asdict(args).items()}
             rows = "\n".join(f"|{name}|{value}|" for name, value in cells.items())
             self.writer.add_text("hyperparameters", f"|param|value|\n|-|-|\n{rows}")
-        self.bar = stack.enter_context(tqdm(total=args.total_timesteps, initial=self.step, unit="step", disable=None))
-        self.write_status("running")
+        self.bar = self.enter_context(tqdm(total=self.length, initial=self.step, unit="step", disable=None))
+        self.push(self.report_failure)
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        with self.stack:
-            if isinstance(error, Exception):
-                message = f"{first_line(error)}, at step {self.step:,}"
-                with contextlib.suppress(OSError):  # the disk may be full
-                    self.write_status("failed", message)
-                if isinstance(error, FloatingPointError | OSError):
-                    raise SystemExit(f"error: {message}; the last checkpoint is from step {self.checkpoint_step:,}")
+    def report_failure(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, Exception) and not self.finished:
+            message = f"{first_line(error)}, at step {self.step:,} of {self.args.env_id}"
+            with contextlib.suppress(OSError):  # the disk may be full
+                self.write_status("failed", message)
+            if isinstance(error, FloatingPointError | OSError):
+                raise SystemExit(f"error: {message}; the last checkpoint is from step {self.checkpoint_step:,}")
 
     def steps(self) -> Iterator[int]:
         """Yields each step that is left, and keeps house between them."""
-        if self.finished:
-            return
-        saved = shown = noted = printed = time.monotonic()
-        printed_step = self.step
-        while self.step < self.args.total_timesteps:
-            now = time.monotonic()
-            # Saving Atari's frames 100,000 at a time bounds the time that a stop takes, and the disk in use.
+        saved = shown = began = time.monotonic()
+        meter = partial(tqdm.format_meter, total=self.length, ncols=0, unit="step", initial=self.step)
+        while not self.finished:
+            if self.args.eval_frequency and self.step % self.args.eval_frequency == 0:
+                self.evaluate()
+            now, last = time.monotonic(), self.step == self.length
+            # Saving Atari's frames 100,000 at a time bounds the time that a stop takes.
             due = now - saved > 60 * self.args.checkpoint_minutes or self.step - self.checkpoint_step >= 100_000
-            if (due or self.signalled) and not self.agent.learner.busy:
+            if due or last or self.signals:
                 self.save()
                 saved = time.monotonic()
-                if self.signalled:
-                    self.write_status("stopped")
-                    command = [sys.executable, *sys.orig_argv[1:], *([] if self.args.resume else ["--resume"])]
-                    say(f"Stopped at step {self.step:,}. Continue with: {shlex.join(command)}")
-                    raise SystemExit(EXIT_STOPPED)
-            if now - shown > 10:  # a pause, as for compiling, says nothing of the rate
-                printed, printed_step = now, self.step
-            if now - shown > 0.5:
-                shown, score = now, f"return {fmean(self.returns):.1f}" if self.returns else "no episode yet"
+            if (now - began) // 1 > (shown - began) // 1 or last:
+                score = f"return {self.recent_return():.1f}" if self.recent else "no episode yet"
                 self.bar.set_postfix_str(score, refresh=False)
                 self.bar.update(self.step - self.bar.n)
-                if now - noted > 10:
+                if (now - began) // 10 > (shown - began) // 10:
                     self.write_status("running")
-                    noted = now
-                # In a log file: a line after 10 s, then at ever longer gaps, up to 10 minutes.
-                if self.bar.disable and now - printed > min(max(printed - self.started, 10), 600):
-                    rate = (self.step - printed_step) / (now - printed)
-                    left = tqdm.format_interval((self.args.total_timesteps - self.step) / rate)
-                    say(f"step {self.step:,} of {self.args.total_timesteps:,}, {score}, {rate:,.0f}/s, {left} left")
-                    printed, printed_step = now, self.step
+                if last or (self.bar.disable and (now - began) // 60 > (shown - began) // 60):  # a log gets lines
+                    say(meter(self.step, elapsed=now - began, postfix=score))
+                shown = now
+            if last:
+                return self.finish()
             self.step += 1
             yield self.step
-        self.finish()
+
+    def recent_return(self) -> float | None:
+        return fmean(score for score, _, _ in self.recent[-20:]) if self.recent else None
 
     def log_episode(self, episode: Episode | None) -> None:
         if episode is None:
             return
         self.writer.add_scalar("charts/episodic_return", episode.score, self.step)
         self.writer.add_scalar("charts/episodic_length", episode.length, self.step)
-        self.add_row("episodes", self.step, episode.score, episode.length)
+        print(self.step, episode.score, episode.length, sep=",", file=self.tables["episodes"])
         if self.args.capture_video and round(math.cbrt(self.episodes)) ** 3 == self.episodes:
             save_video(self.args, episode, self.folder / "videos" / f"episode-{self.episodes}.mp4")
+        gamma = self.args.gamma
+        beyond = 0.0 if episode.terminated or gamma == 1 else fmean(episode.rewards) / (1 - gamma)
+        returns = [*itertools.accumulate(episode.rewards[::-1], lambda later, r: r + gamma * later, initial=beyond)]
+        self.recent = [*self.recent[-99:], (episode.score, min(0.0, *returns), max(0.0, *returns))]
         self.episodes += 1
-        self.returns = [*self.returns[-19:], episode.score]
 
-    def log_metrics(self, metrics: dict[str, Any]) -> None:
-        values = {tag: float(value) for tag, value in metrics.items()}
-        values["charts/SPS"] = self.step / (time.monotonic() - self.started)
-        for tag, value in values.items():
-            self.writer.add_scalar(tag, value, self.step)
-        self.window.append(values)
-        if len(self.window) * LOG_FREQUENCY * 1000 >= self.args.total_timesteps:
-            if self.tables["metrics"].tell() == 0:
-                self.add_row("metrics", "step", *values)
-            self.add_row("metrics", self.step, *(f"{fmean(row[tag] for row in self.window):.6g}" for tag in values))
-            self.window = []
+    def log(self, metrics: dict[str, Any]) -> None:
+        """Logs the mean of each value. A row of metrics.csv holds their means over a thousandth of the run."""
+        width = max(self.args.total_timesteps // 1000, LOG_FREQUENCY)
+        if not self.metrics or (self.metrics[-1]["step"] - 1) // width < (self.step - 1) // width:
+            self.metrics, self.window = [*self.metrics, {}], {}
+        self.metrics[-1]["step"] = self.step
+        for tag, value in ({"charts/SPS": self.step / (time.monotonic() - self.started)} | metrics).items():
+            self.window.setdefault(tag, []).append(mean := torch.as_tensor(value).detach().double().mean().item())
+            self.metrics[-1][tag] = float(f"{sum(self.window[tag]) / len(self.window[tag]):.6g}")
+            self.writer.add_scalar(tag, mean, self.step)
+            if tag == "losses/loss" and not math.isfinite(mean):
+                raise FloatingPointError(f"the loss is {mean}")
 
-    def add_row(self, name: str, *cells: Any) -> None:
-        self.tables[name].write(",".join(map(str, cells)) + "\n")
+    def note(self, kind: str, details: str) -> None:
+        """Warns once of each kind, and keeps the warning for the report."""
+        if kind not in self.notes:
+            say(f"warning: {self.notes.setdefault(kind, f'{kind}: {details}')}")
+
+    def evaluate(self) -> None:
+        """Plays a copy of the agent in an environment of its own. After a signal, that is left to the resume."""
+        if self.evaluated == self.step or not self.args.eval_frequency:
+            return
+        seed = int(np.random.SeedSequence([self.args.seed, self.step]).generate_state(1)[0])
+        args, rows = replace(self.args, seed=seed, cuda=False), []
+        with own_randomness(seed) as rng:
+            agent = Agent(args, env := make_env(args)).eval()
+            agent.load_state_dict(self.agent.state_dict())
+            vars(agent).update(attributes(self.agent))
+            for _ in range(args.eval_episodes):
+                steps = play(env, partial(greedy_action, agent, args.eval_epsilon, rng), args.eval_max_steps)
+                episode = next(steps)
+                if any(self.signals for _ in steps):
+                    return
+                rows.append((self.step, episode.score, episode.length, int(episode is env.episode)))
+        for row in rows:
+            self.writer.add_scalar("eval/episodic_return", row[1], self.step)
+            print(*row, sep=",", file=self.tables["eval"])
+        self.evaluated = self.step
 
     def write_status(self, state: str, error: str | None = None) -> None:
-        for table in self.tables.values():
-            table.flush()
-        status = {"state": state, "step": self.step, "checkpoint_step": self.checkpoint_step, "error": error}
-        write_json(self.folder / "status.json", status | {"seconds": time.monotonic() - self.started})
-
-    def sync_logs(self) -> None:
-        self.writer.flush()
-        for table in self.tables.values():
+        if (steps := len(self.env.episode.actions)) > 30_000 or (self.step == self.length and not self.episodes):
+            self.note("an episode doesn't end", f"it has run for {steps:,} steps. --max-episode-steps sets a limit")
+        for name, table in self.tables.items():
             table.flush()
             os.fsync(table.fileno())
+            self.sizes[name] = table.tell()
+        metrics = csv.DictWriter(text := io.StringIO(), dict.fromkeys(itertools.chain(["step"], *self.metrics)))
+        metrics.writeheader()
+        metrics.writerows(self.metrics)
+        write_file(self.folder / "metrics.csv", text.getvalue().encode())
+        self.seconds = time.monotonic() - self.started
+        status = {name: getattr(self, name) for name in ("step", "checkpoint_step", "episodes", "seconds")}
+        status |= {"state": state, "error": error, "return": self.recent_return(), "notes": [*self.notes.values()]}
+        write_file(self.folder / "status.json", json.dumps(status, indent=1).encode())
 
     def save(self) -> None:
         """A checkpoint counts once state.pt is replaced. Only then are the files of the one before deleted."""
-        self.sync_logs()
-        self.checkpoint.parent.mkdir(exist_ok=True)
-        state: dict[str, Any] = {
-            "format": FORMAT,
-            "script_sha256": SCRIPT_SHA256,
-            "learner": self.agent.learner.state_dict(),
-            "level": self.agent.level,
-            "rng": self.rng.bit_generator.state,
-            "torch_rng": torch.get_rng_state(),  # unused here, but a fork's dropout would need it
-            "episode": vars(self.env.episode),
-            "obs": torch.tensor(self.env.obs),
-            "replay": self.replay.save(self.checkpoint.parent),
-            "run": {name: getattr(self, name) for name in ("step", "episodes", "returns", "window")},
-            "sizes": {name: table.tell() for name, table in self.tables.items()},
-            "seconds": time.monotonic() - self.started,
-        }
-        write_tensors(self.checkpoint, state)
-        self.checkpoint_step = self.step
+        if not all(weight.isfinite().all() for weight in self.agent.parameters()):
+            raise FloatingPointError("the weights are not finite")
+        self.writer.flush()
         self.write_status("running")
+        state: dict[str, Any] = {name: getattr(self, name) for name in self.PROGRESS}
+        state["parts"] = {name: part.state_dict() for name, part in self.parts.items()}
+        state["attributes"] = {name: value for name, value in attributes(self.agent).items() if is_data(value)}
+        for name in attributes(self.agent).keys() - state["attributes"]:
+            self.note(f"a resume won't restore agent.{name}", "give it a state_dict, or make it a list, dict or array")
+        state["replay"] = self.replay.save(self.checkpoint.parent)
+        state["episode"] = self.env.episode.start, self.env.episode.actions, self.env.obs
+        state["random"], state["script_sha256"] = (self.rng.bit_generator.state, random_states()), SCRIPT_SHA256
+        write_tensors(self.checkpoint, state)
+        self.checkpoint_step, stopping = self.step, bool(self.signals)
+        self.write_status("stopped" if stopping else "running")
         for path in self.checkpoint.parent.iterdir():
             if path.name not in (self.checkpoint.name, *state["replay"]["files"]):
                 path.unlink()
+        if stopping:
+            command = [sys.executable, *sys.orig_argv[1:], *([] if self.args.resume else ["--resume"])]
+            say(f"Stopped at step {self.step:,}. Continue with: {shlex.join(command)}")
+            raise SystemExit(EXIT_STOPPED)
 
-    def load(self) -> tuple[dict[str, int], float]:
-        """Restores the checkpoint. Returns the sizes that the tables had then, and the time spent."""
+    def load(self) -> None:
+        state = read_tensors(self.checkpoint, device_of(self.args))
+        if state["format"] != FORMAT:
+            upgrade = f"scripts/upgrade.py (installed: distrl-upgrade) {shlex.quote(str(self.folder))}"
+            raise UsageError(f"{self.checkpoint} has format {state['format']}, and not {FORMAT}. Run {upgrade}")
+        vars(self).update({name: state[name] for name in self.PROGRESS}, checkpoint_step=state["step"])
+        if self.step > self.length:
+            raise UsageError(f"{self.folder} is at step {self.step:,} already: raise --extra-timesteps")
+        for name, size in self.sizes.items():
+            if size and not ((path := self.folder / f"{name}.csv").exists() and path.stat().st_size >= size):
+                raise UsageError(f"{path} is missing or damaged: it has lost rows since the checkpoint")
+        if state["script_sha256"] != SCRIPT_SHA256:
+            say(f"warning: {Path(__file__).name} has changed since the checkpoint of this run")
         try:
-            with zipfile.ZipFile(self.checkpoint) as archive:
-                if archive.testzip():  # torch.load doesn't look at the checksums
-                    raise ValueError("a checksum is wrong")
-            state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
-            if state["format"] != FORMAT:
-                raise ValueError(f"it has format {state['format']}, and this script reads format {FORMAT}")
-            if state["script_sha256"] != SCRIPT_SHA256:
-                say(f"warning: {Path(__file__).name} has changed since the checkpoint of this run")
-            for name, size in state["sizes"].items():
-                if (self.folder / f"{name}.csv").stat().st_size < size:
-                    raise ValueError(f"{name}.csv has lost rows")
-            self.agent.learner.load_state_dict(state["learner"])
+            for name, part in self.parts.items():
+                part.load_state_dict(state["parts"][name])
             self.replay.load(state["replay"], self.checkpoint.parent)
-        except Exception as error:
-            raise UsageError(
-                f"the checkpoint {self.checkpoint} is damaged or doesn't fit this script: {first_line(error)}. "
-                "Move the run's folder away to start again"
-            ) from error
-        vars(self).update(state["run"], checkpoint_step=state["run"]["step"])
-        self.agent.level, self.rng.bit_generator.state = state["level"], state["rng"]
-        torch.set_rng_state(state["torch_rng"])
-        for _ in self.env.replay(Episode(**state["episode"])):
-            pass
-        if not np.array_equal(self.env.obs, state["obs"].numpy()):
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise UsageError(f"{self.checkpoint} doesn't fit this script: {error!r}") from error
+        vars(self.agent).update(state["attributes"])
+        start, actions, obs = state["episode"]
+        list(play(self.env, partial(next, iter(actions)), len(actions), start))
+        if not np.array_equal(self.env.obs, obs):
             say(f"warning: {self.args.env_id} didn't repeat its episode, so this resume is not exact")
-        return state["sizes"], state["seconds"]
+        self.rng.bit_generator.state, states = state["random"]
+        set_random_states(*states)
 
     def finish(self) -> None:
-        self.sync_logs()
+        self.evaluate()  # after the last checkpoint, so that a longer run goes on without it
+        if self.args.eval_frequency and self.evaluated < self.step:
+            self.save()  # which stops, as a signal came
         if self.args.save_model:
-            model = {"model_weights": self.agent.learner.state_dict()["online"], "args": asdict(self.args)}
-            write_tensors(self.folder / "model.pt", model | {"level": self.agent.level, "format": FORMAT})
+            weights = {name: tensor.cpu() for name, tensor in self.agent.online.state_dict().items()}
+            model = {"model_weights": weights, "args": asdict(self.args), "level": float(self.agent.level)}
+            write_tensors(self.folder / "model.pt", model)
+        self.writer.flush()
         self.write_status("finished")
-        shutil.rmtree(self.checkpoint.parent, ignore_errors=True)
-        self.bar.update(self.step - self.bar.n)
-        self.bar.close()
-        score = f", with a return of {fmean(self.returns):.1f} over the last episodes" if self.returns else ""
-        say(f"Finished {self.step:,} steps in {tqdm.format_interval(time.monotonic() - self.started)}{score}")
+        self.finished = True
+        if not self.args.keep_checkpoint:
+            shutil.rmtree(self.checkpoint.parent, ignore_errors=True)
+        say(f"Finished {self.step:,} steps in {tqdm.format_interval(self.seconds)}")
+
+
+def attributes(agent: Agent) -> dict[str, Any]:
+    """What the agent holds besides its settings, layers, functions and other parts."""
+    skipped = {"args", *vars(nn.Module())}
+    own = {name: value for name, value in vars(agent).items() if name not in skipped and not callable(value)}
+    return {name: value for name, value in own.items() if not hasattr(value, "state_dict")}
+
+
+def is_data(value: Any) -> bool:
+    if type(value) in (list, tuple, set, dict):
+        return all(map(is_data, value.items() if isinstance(value, dict) else value))
+    return isinstance(value, int | float | str | Tensor | np.ndarray | np.number | np.bool_ | None)
+
+
+def save_video(args: Args, episode: Episode, path: Path) -> None:
+    """Replays the episode in a second environment, so that the run itself is untouched."""
+    path.parent.mkdir(exist_ok=True)
+    with own_randomness(args.seed), signals_held():
+        env, imageio = make_env(args, "rgb_array"), importlib.import_module("imageio")
+        fps = 15 if ATARI else env.env.metadata.get("render_fps", 30)
+        with imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as video:
+            for _ in play(env, partial(next, iter(episode.actions)), len(episode.actions), episode.start):
+                video.append_data(env.render())
+
+
+def random_states() -> list[Any]:
+    on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    return [random.getstate(), np.random.get_state(), *(each.numpy() for each in [torch.get_rng_state(), *on_gpu])]
+
+
+def set_random_states(python: Any, numpy: Any, on_cpu: np.ndarray, on_gpu: np.ndarray | None = None) -> None:
+    random.setstate(python)
+    np.random.set_state(numpy)
+    torch.set_rng_state(torch.from_numpy(on_cpu))
+    if on_gpu is not None and torch.cuda.is_initialized():
+        torch.cuda.set_rng_state(torch.from_numpy(on_gpu))
+
+
+def seed_all(seed: int) -> np.random.Generator:
+    """Seeds the global generators, and returns the agent's. Gymnasium uses the bare seed, so that is another stream."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+    return np.random.default_rng([seed, 1])
+
+
+@contextlib.contextmanager
+def own_randomness(seed: int) -> Iterator[np.random.Generator]:
+    states = random_states()
+    yield seed_all(seed)
+    set_random_states(*states)
+
+
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """A child process started in here outlives a signal to the whole job."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
 
 
 def say(line: str) -> None:
-    tqdm.write(line)
-    sys.stdout.flush()
+    try:
+        with tqdm.external_write_mode():
+            print(line, flush=True)
+    except OSError:  # nobody is reading any more
+        sys.stdout = io.StringIO()
 
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def digest(*things: Any) -> str:
+    return hashlib.sha256(" ".join(map(str, things)).encode()).hexdigest()[:32]
 
 
-SCRIPT_SHA256 = digest(Path(__file__).read_bytes())
-
-
-@contextlib.contextmanager
-def signals_held() -> Iterator[None]:
-    """A child process started in here outlives a signal to the whole job."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+def import_extra(module: str, package: str) -> Any:
     try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"{module} is not installed: {sys.executable} -m pip install {package}") from error
+
+
+# A lock that holds between nodes on any file system, and lapses 30 seconds after its holder dies.
+lease = partial(filelock.SoftFileLease, lease_duration=30)
 
 
 def write_file(path: Path, data: bytes | memoryview) -> None:
     """Whatever happens meanwhile, `path` holds either its old content or all of the new."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with open(partial, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_file(path, json.dumps(content, indent=1).encode())
+    path.parent.mkdir(exist_ok=True)
+    with open(draft := path.with_name(path.name + ".partial"), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
-    torch.save(content, buffer := io.BytesIO())
+    torch.save(content | {"format": FORMAT}, buffer := io.BytesIO())
     write_file(path, buffer.getbuffer())
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UsageError(f"{path} is damaged: {error}") from error
+def intact(path: Path) -> bool:
+    """torch's files are zip archives, but torch doesn't look at their checksums."""
+    with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
+        return archive.testzip() is None
+    return False
+
+
+def read_tensors(path: Any, device: str = "cpu") -> Any:
+    """Takes tensors, NumPy's arrays and plain data, and nothing that could run code."""
+    allowed: Any = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float32().__reduce__()[0]]
+    allowed += [type(np.dtype(code)) for code in np.typecodes["AllInteger"] + "?efd"]
+    with contextlib.suppress(pickle.UnpicklingError), torch.serialization.safe_globals(allowed):
+        if intact(path):
+            return torch.load(path, {"cuda:0": device}, weights_only=True)
+    raise UsageError(f"{path} is missing or damaged")
+
+
+def read_json(path: Path, *keys: str) -> dict[str, Any]:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        if set(keys) <= set(content := json.loads(path.read_bytes())):
+            return content
+    raise UsageError(f"{path} is missing or damaged")
 
 
 def read_status(folder: Path) -> dict[str, Any]:
-    path = folder / "status.json"
-    return read_json(path) if path.exists() else {"state": "running", "checkpoint_step": 0}
+    """Results without a status or a checkpoint may be those of a finished run, so they are never started afresh."""
+    saved = (folder / "checkpoint" / "state.pt").exists()
+    if not (folder / "status.json").exists() and (saved or not (folder / "episodes.csv").exists()):
+        return {"state": "stopped", "step": 0, "checkpoint_step": 0}
+    status = read_json(folder / "status.json", "state", "step", "checkpoint_step")
+    return status | {"state": "finished"} if (folder / "model.pt").exists() and not saved else status
 
 
-def save_video(args: Args, episode: Episode, path: Path) -> None:
-    """Replays the episode in a second environment, so that the run itself is untouched."""
-    env, imageio = make_env(args, "rgb_array"), importlib.import_module("imageio")
-    fps = 15 if ATARI else env.env.metadata.get("render_fps", 30)
-    path.parent.mkdir(exist_ok=True)
-    with signals_held(), imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as video:
-        for _ in env.replay(episode):
-            video.append_data(env.env.render())
+def write_config(folder: Path, args: Args) -> None:
+    versions = {name: importlib.metadata.version(name) for name in ["torch", "gymnasium", "numpy", *["ale-py"] * ATARI]}
+    config = {"format": FORMAT, "algorithm": ALGORITHM, "script": Path(__file__).name, "script_sha256": SCRIPT_SHA256}
+    config |= {"args": asdict(args), "learning": learning_settings(args), "defaults": learning_settings(Args())}
+    config["device"] = torch.cuda.get_device_name() if device_of(args) == "cuda" else "cpu"
+    config["versions"] = versions | {"python": platform.python_version()}
+    write_file(folder / "config.json", json.dumps(config, indent=1).encode())
 
 
-def learning_settings(args: Args) -> dict[str, Any]:
-    others = {"env_id", *(field.name for field in fields(RunArgs))}
-    return json.loads(json.dumps({name: value for name, value in asdict(args).items() if name not in others}))
+def load_args(settings: dict[str, Any]) -> Args:
+    """A stored run's settings. A flag that it lacks counts as its default."""
+    return Args(**{each.name: settings[each.name] for each in fields(Args) if each.name in settings})
+
+
+def learning_settings(args: Args, *more: str) -> dict[str, Any]:
+    others = {"env_id", *(each.name for each in fields(RunArgs))} - {*more}
+    return json.loads(json.dumps({name: value for name, value in vars(args).items() if name not in others}))
 
 
 def run_prefix(args: Args) -> str:
     return re.sub(r"[^\w.+=-]", "-", f"{args.env_id}__{args.exp_name}__{args.seed}__")
 
 
-def find_run(args: Args) -> Path | None:
-    """The newest unfinished run with these settings, or else the newest finished one."""
-    wanted, matches = (ALGORITHM, args.env_id, args.exp_name, args.seed, learning_settings(args)), []
-    for path in sorted(Path(args.log_dir).glob(f"{run_prefix(args)}*/config.json"), reverse=True):
-        config = read_json(path)
-        if config["format"] != FORMAT:
-            raise UsageError(f"{path} has format {config['format']}, and this script reads format {FORMAT}")
-        identity = (config["args"][name] for name in ("env_id", "exp_name", "seed"))
-        if (config["algorithm"], *identity, config["learning"]) == wanted:
-            matches.append(path.parent)
-    return min(matches, key=lambda folder: read_status(folder)["state"] == "finished", default=None)
+def differences(args: Args, folder: Path) -> list[str]:
+    """The settings of a stored run that make it another run than this one."""
+    config = read_json(folder / "config.json", "format", "algorithm", "args", "learning")
+    if config["format"] > FORMAT:
+        raise UsageError(f"{folder} has format {config['format']}, and this script reads up to {FORMAT}")
+    ours, theirs = (learning_settings(each, "env_id", "exp_name", "seed") for each in (args, load_args(config["args"])))
+    unlike = [f"{flag(key)} {value}" for key, value in (config["learning"] | theirs).items() if ours.get(key) != value]
+    return unlike + [config["algorithm"]] * (config["algorithm"] != ALGORITHM)
 
 
-def claim_folder(args: Args, device: Device, stack: contextlib.ExitStack) -> Path:
-    """Finds or makes the run's folder, and holds its lock until `stack` closes."""
-    log_dir = Path(args.log_dir)
+def namesakes(args: Args) -> list[Path]:
+    return [path.parent for path in Path(args.log_dir).glob(f"{run_prefix(args)}*/config.json")]
+
+
+def find_run(args: Args, folders: list[Path] | None = None) -> Path | None:
+    """The run with these settings: an original before a renamed copy, then an unfinished one, then the furthest."""
+
+    def rank(folder: Path) -> tuple[Any, ...]:
+        status, original = read_status(folder), folder.name.removeprefix(run_prefix(args)).isdigit()
+        return original, status["state"] != "finished", status["checkpoint_step"], folder
+
+    folders = namesakes(args) if folders is None else folders
+    return max((folder for folder in folders if not differences(args, folder)), key=rank, default=None)
+
+
+def claim_folder(args: Args, agent: Agent, stack: contextlib.ExitStack) -> Path:
+    """Finds or makes the run's folder, and is its only writer until `stack` closes."""
+    log_dir, prefix = Path(args.log_dir), run_prefix(args)
     try:
-        log_dir.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(log_dir / ".lock"):  # of two launches at once, the second sees the first's folder
-            folder = find_run(args) if args.resume else None
-            if folder is None:
-                names = (log_dir / f"{run_prefix(args)}{second}" for second in itertools.count(int(time.time())))
-                folder = next(name for name in names if not name.exists())
-                folder.mkdir()
-                versions = {name: version(name) for name in ("torch", "gymnasium", "ale-py", "numpy")}
-                config = {"format": FORMAT, "algorithm": ALGORITHM, "script": Path(__file__).name}
-                config |= {"script_sha256": SCRIPT_SHA256, "args": asdict(args), "learning": learning_settings(args)}
-                config |= {"device": device.name, "versions": versions | {"python": platform.python_version()}}
-                write_json(folder / "config.json", config)
-            stack.enter_context(filelock.FileLock(folder / "lock", timeout=2))  # a status check holds it briefly
+        with lease(log_dir / f".{prefix}lease"):  # of two launches at once, the second sees the first's folder
+            found = find_run(args) if args.resume else None
+            others = {other: differences(args, other) for other in namesakes(args) if args.resume and other != found}
+            for other, unlike in sorted(others.items(), key=lambda pair: len(pair[1]))[:3]:
+                if not (found and unlike):
+                    say(f"Not continuing {other}, which has {', '.join(unlike) or 'the same settings'}")
+            if args.init_from and not (found and read_status(found)["checkpoint_step"]):
+                agent.online.load_state_dict(read_tensors(Path(args.init_from) / "model.pt")["model_weights"])
+                agent.target.load_state_dict(agent.online.state_dict())
+            names = (log_dir / f"{prefix}{second}" for second in itertools.count(int(time.time())))
+            if not (folder := found or next(name for name in names if not name.exists())).exists():
+                write_config(folder, args)
+        try:  # where it works, this lock answers at once
+            stack.enter_context(filelock.FileLock(folder / "lock", timeout=2, fallback_to_soft=False))
+        except OSError as error:
+            if isinstance(error, filelock.Timeout):
+                raise
+        stack.enter_context(lease(folder / "lease", timeout=40, on_compromise=lambda _: os._exit(EXIT_STOPPED)))
     except filelock.Timeout as error:
         raise UsageError(f"another process is training {folder}") from error
     except OSError as error:
         raise UsageError(f"can't write a run in {log_dir}: {error}") from error
+    except RuntimeError as error:
+        raise UsageError(f"--init-from doesn't fit this network: {str(error).splitlines()[-1].strip()}") from error
     return folder
 
 
-def find_spec(env_id: str) -> gym.envs.registration.EnvSpec:
-    gym.register_envs(ale_py)
-    module, _, name = env_id.rpartition(":")
-    if module:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise UsageError(f"the module of {env_id} can't be imported: {first_line(error)}") from error
-    if name not in gym.registry:
-        known = {known.lower(): known for known in gym.registry}
-        (nearest,) = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
-        raise UsageError(f"unknown environment {env_id!r}; the nearest is {known[nearest]}")
-    if (gym.spec(name).entry_point == "ale_py.env:AtariEnv") != ATARI:
-        scripts = "es_c51.py or ql_c51.py" if ATARI else "es_c51_atari.py, ql_c51_atari.py or mwg_atari.py"
-        raise UsageError(f"{env_id} is {'not ' if ATARI else ''}an Atari game: use {scripts}")
-    return gym.spec(name)
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def device_of(args: Args) -> str:
+    return "cuda" if args.cuda and torch.cuda.is_available() else "cpu"
 
 
 def check_args(args: Args) -> None:
     """Refuses settings that are wrong on any machine."""
-    for name, hint in get_type_hints(Args, include_extras=True).items():
-        value, flag = getattr(args, name), "--" + name.replace("_", "-")
-        if isinstance(value, float) and not abs(value) < 1e30:
-            raise UsageError(f"{flag} must be a finite number, not {value}")
-        for words, holds in getattr(hint, "__metadata__", ()):
-            if not holds(value):
-                raise UsageError(f"{flag} must be {words}, not {value}")
+    for (low, high), names in LIMITS.items():
+        for name in names.split():
+            if not low <= getattr(args, name, low) <= high:
+                raise UsageError(f"{flag(name)} must be from {low:,} to {high:,}, not {getattr(args, name)}")
+    if args.num_envs != 1 or args.upload_model or args.hf_entity:
+        raise UsageError(
+            "a run has one environment and uploads nothing: drop --num-envs, --upload-model or --hf-entity"
+        )
+    if args.n_step > args.buffer_size:
+        raise UsageError("--buffer-size must be at least --n-step")
     args.check()
-    find_spec(args.env_id) if ATARI else make_env(args)
+
+
+def update_bytes(args: Args, n_actions: int) -> int:
+    return 40 * args.batch_size * n_actions * args.n_atoms
+
+
+def replay_bytes(args: Args) -> int:
+    """The most that the replay and an update can take. No frame seen in ALE's games compresses to over 2,000 bytes."""
+    stored = min(args.buffer_size, args.total_timesteps + args.extra_timesteps)
+    return 2100 * stored + 10**6 * args.batch_size + update_bytes(args, 18)
+
+
+def check_gpu() -> None:
+    """With too old a driver torch only warns, and without kernels for a card it fails only at the first one."""
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        try:
+            if torch.cuda.is_available() or torch.cuda.device_count() or warned or os.getenv("SLURM_JOB_GPUS"):
+                torch.ones(1, device="cuda").add(1).item()
+        except (RuntimeError, AssertionError) as error:
+            raise UsageError(
+                f"torch {torch.__version__} can't use this GPU: {first_line(error)}. --no-cuda trains on the CPU. "
+                "A driver before 580, or a card as old as a P100, needs TORCH_BUILD=cu126 scripts/run, or: "
+                "pip install torch==2.13.0+cu126 --extra-index-url https://download.pytorch.org/whl/cu126"
+            ) from error
 
 
 def check_memory(needed: int) -> None:
     """The replay's pages are taken as it fills, so a shortage would otherwise kill the run hours in."""
-    limits, job = [psutil.virtual_memory().available], os.environ
+    held, job = psutil.Process().memory_info().rss, os.environ
     per_cpu = int(job.get("SLURM_MEM_PER_CPU", 0)) * int(job.get("SLURM_CPUS_ON_NODE", 1))
-    limits.append(int(job.get("SLURM_MEM_PER_NODE", per_cpu)) * 2**20 or math.inf)
+    limits = [psutil.virtual_memory().available + held, int(job.get("SLURM_MEM_PER_NODE", per_cpu)) * 2**20 or math.inf]
     with contextlib.suppress(OSError, ValueError):  # a container's limit, if there is one
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    needed += psutil.Process().memory_info().rss
-    if needed > min(limits):
-        raise UsageError(
-            f"the run needs {needed / 1e9:.1f} GB of memory with its replay, and has {min(limits) / 1e9:.1f} GB: "
-            "ask for more, or lower --buffer-size"
-        )
+    if (needed := needed + held + 3 * 10**8) > min(limits):
+        has = f"the run needs up to {needed / 1e9:.1f} GB of memory, and has {min(limits) / 1e9:.1f} GB"
+        raise UsageError(f"{has}: ask for more, or lower --buffer-size or --batch-size")
 
 
-def check_gpu() -> None:
-    """A build without kernels for this GPU still reports it as available, and fails at the first kernel."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            torch.ones(1, device="cuda").add(1).item()
-    except RuntimeError as error:
-        if "no kernel image" not in str(error):
-            raise UsageError(f"the GPU can't be used ({first_line(error)}); --no-cuda trains on the CPU") from error
-        build = "cu126" if torch.cuda.get_device_capability() < (10, 0) else "cu130"
-        raise UsageError(
-            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name()}. Mend it with: "
-            f"pip install torch==2.13.0+{build} --extra-index-url https://download.pytorch.org/whl/{build}"
-        ) from error
-
-
-def check_extras(args: Args) -> None:
-    try:
-        if args.track:
-            importlib.import_module("wandb")
-        if args.capture_video:
-            importlib.import_module("imageio"), importlib.import_module("imageio_ffmpeg")
-            if not isinstance(make_env(args, "rgb_array").env.render(), np.ndarray):
-                raise UsageError(f"--capture-video needs pictures, and {args.env_id} draws none")
-    except (ImportError, gym.error.DependencyNotInstalled) as error:
-        video = "'imageio[ffmpeg]' 'gymnasium[classic-control]'"
-        flag, packages = ("--track", "wandb") if "wandb" in str(error) else ("--capture-video", video)
-        raise UsageError(f"{flag} needs more packages: {sys.executable} -m pip install {packages}") from error
-
-
-def prepare(args: Args) -> tuple[Device, np.random.Generator]:
-    """Checks that the run can go ahead here, and sets up the process for it."""
+def prepare(args: Args) -> np.random.Generator:
+    """Checks that the run can go ahead here, and sets up the process for it. Returns the agent's generator."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large tensors
     check_args(args)
-    check_extras(args)
-    check_memory(replay_bytes(args))
-    cuda = args.cuda and torch.cuda.is_available()
-    if cuda:
+    if args.cuda:
         check_gpu()
-        torch.backends.cudnn.deterministic = args.torch_deterministic
-        torch.backends.cudnn.allow_tf32 = False  # float32 on every card
-    cores = min(torch.get_num_threads(), int(os.environ.get("SLURM_CPUS_PER_TASK", 8)), 8)
+    check_memory(replay_bytes(args))
+    if args.track:
+        import_extra("wandb", "wandb")
+    if args.capture_video:
+        for module in "imageio", "imageio_ffmpeg", *["pygame"] * (not ATARI):
+            import_extra(module, "'imageio[ffmpeg]' 'gymnasium[classic-control]'")
+        if not isinstance(make_env(args, "rgb_array").render(), np.ndarray):
+            raise UsageError(f"--capture-video needs pictures, and {args.env_id} draws none")
+    for (setting, value), names in IDLE.items():
+        for name in names.split():
+            if getattr(args, setting, None) == value and getattr(args, name) != getattr(Args, name):
+                say(f"warning: {flag(name)} has no effect when {flag(setting)} is {value}")
+    first = (args.learning_starts // args.train_frequency + 1) * args.train_frequency
+    if first > args.total_timesteps + args.extra_timesteps:
+        say(f"warning: no update will happen: --learning-starts puts the first at step {first:,}, after the run's end")
+    torch.backends.cudnn.deterministic = args.torch_deterministic
+    torch.backends.cudnn.allow_tf32 = False  # float32 on every card
+    cores = min(torch.get_num_threads(), int(os.getenv("SLURM_CPUS_PER_TASK", "8")), 8)
     torch.set_flush_denormal(True)  # tiny probabilities and Adam moments otherwise slow a CPU severalfold
-    torch.set_num_threads(args.threads or (cores if ATARI and not cuda else 1))
+    torch.set_num_threads(args.threads or (cores if ATARI and device_of(args) == "cpu" else 1))
     if platform.libc_ver()[0] == "glibc":  # keep freed tensors' pages, rather than fault them in at each update
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-    torch.manual_seed(args.seed)
-    compiled = args.compile == "on" or (args.compile == "auto" and args.total_timesteps >= 100_000)
-    device = Device("cuda", args.cuda_graphs) if cuda else Device("cpu", compiled)
-    # Gymnasium seeds the environment with the bare seed, so the agent takes another stream.
-    return device, np.random.default_rng([args.seed, 1])
+        ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
+        ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
+    return seed_all(args.seed)
+
+
+def whole_number(words: list[str]) -> int:
+    """Takes 1e6 and 1,000,000 too."""
+    if not (number := float(text := re.sub(r",(?=\d{3}\b)", "", words[0]))).is_integer():
+        raise ValueError(f"{text} is not a whole number")
+    return int(text) if text.isdecimal() else int(number)
 
 
 def parse_args(argv: list[str]) -> Args:
-    with contextlib.redirect_stderr(io.StringIO()) as complaint:
-        try:
-            return tyro.cli(Args, args=argv)
-        except SystemExit as error:
-            if not error.code:  # --help
-                raise
-    text = re.sub(r"\x1b\[[\d;]*m|[─-╿]", " ", complaint.getvalue())  # tyro draws a box round it
-    raise UsageError(" ".join(text.strip().partition("\n")[2].partition("For full helptext")[0].split()))
+    rules, rule = tyro.constructors.ConstructorRegistry(), partial(tyro.constructors.PrimitiveConstructorSpec, 1)
+    whole = rule("INT", whole_number, lambda value: isinstance(value, int), lambda value: [str(value)])
+    table = rule("JSON", lambda words: json.loads(*words), lambda value: True, lambda value: [json.dumps(value)])
+    rules.primitive_rule(lambda info: {int: whole, dict[str, Any]: table}.get(info.type))
+    return tyro.cli(Args, args=argv, registry=rules, config=[tyro.conf.DisallowNone])
 
 
 def main() -> None:
     gc.freeze()  # spares the collector a walk through all of torch, now and at exit
+    # The event writer's thread hands a full disk on to the run, which reports it.
+    threading.excepthook = lambda end: isinstance(end.exc_value, OSError) or threading.__excepthook__(end)
     try:
         train(parse_args(sys.argv[1:]))
-    except UsageError as error:
+    except (UsageError, OSError, MemoryError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(EXIT_REFUSED)
+        sys.exit(EXIT_REFUSED if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt:  # before the run began
         sys.exit(EXIT_STOPPED)
 

@@ -1,4 +1,4 @@
-"""Keep the five scripts' shared code identical.
+"""Keep the six scripts' shared code identical.
 
     python scripts/sync.py FILE    carry FILE's edits to the other scripts
     python scripts/sync.py         print what has drifted, and fail if anything has
@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = (("es_c51.py", "ql_c51.py"), ("es_c51_atari.py", "ql_c51_atari.py"), ("mwg_atari.py",))
-SCRIPTS = tuple(itertools.chain(*FAMILIES))
+TWINS = (("es_c51.py", "ql_c51.py"), ("es_c51_atari.py", "ql_c51_atari.py"))
+SCRIPTS = (*itertools.chain(*TWINS), "mwg.py", "mwg_atari.py")
 OWN = {"__doc__", "ALGORITHM", "next_distribution"}  # the paper's idea: all that twins differ in
-OF_FAMILY = {"ATARI", "Args", "QNetwork", "Replay", "replay_bytes", "make_env"}
-NOT_OF_MWG = {"Agent", "epsilon_schedule", "train"}
+BY_TASK = {"ATARI", "Args", "make_env", "QNetwork", "MixtureNetwork", "Replay", "unranked", "Env", "replay_bytes"}
+BY_DISTRIBUTION = {"Args", "make_env", "Agent", "train", "update_bytes"}  # C51's atoms, or MWG's mixture
 
 
 class Definition(NamedTuple):
@@ -54,11 +54,13 @@ def definitions(source: str) -> dict[str, Definition]:
 def is_shared(name: str, one: str, other: str) -> bool:
     if name in OWN:
         return name != "__doc__" and one[:2] == other[:2]
-    if name == "Replay":
-        return "atari" in one and "atari" in other
-    if name in NOT_OF_MWG:
+    if name == "epsilon_schedule":
         return "mwg_atari.py" not in (one, other)
-    return name not in OF_FAMILY and not name.startswith("import ")
+    if name in BY_TASK and ("atari" in one) != ("atari" in other):
+        return False
+    if name in BY_DISTRIBUTION and ("mwg" in one) != ("mwg" in other):
+        return False
+    return not name.startswith("import ")
 
 
 def substitute(source: str, old: Definition, text: str) -> str:
@@ -70,7 +72,7 @@ def substitute(source: str, old: Definition, text: str) -> str:
 def carried(source: str, target: str, source_name: str, target_name: str) -> str:
     """What `target` becomes when the edits in `source` are carried to it."""
     theirs, ours = definitions(source), definitions(target)
-    if any({source_name, target_name} == set(family) for family in FAMILIES):
+    if any({source_name, target_name} == set(twins) for twins in TWINS):
         for name in OWN:
             source = substitute(source, definitions(source)[name], ours[name].text)
         return source
