@@ -82,6 +82,8 @@ class Record:
     notes: tuple[str, ...] = ()
     scored: str = ""
     """the kind of score that `measures` holds, if that is known"""
+    stray: bool = False
+    """set aside from comparisons, because it isn't like the other runs of its name"""
     reread: Callable[[], "Record"] | None = None
     """reads it again, so that its logs needn't stay in memory"""
 

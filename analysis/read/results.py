@@ -11,7 +11,20 @@ import pandas as pd
 from .record import MEASURES, Logs, Record, Remarks, Series
 from .settings import plain, with_defaults
 
-FACTS = ["algorithm", "env_id", "seed", "state", "tool", "source", "script", "code", "parallel", "scored", "notes"]
+FACTS = [
+    "algorithm",
+    "env_id",
+    "seed",
+    "state",
+    "tool",
+    "source",
+    "script",
+    "code",
+    "parallel",
+    "scored",
+    "stray",
+    "notes",
+]
 EPISODE = {"step": "steps", "return": "values", "length": "lengths"}
 EVALUATION = EPISODE | {"cut_off": "cut_off"}
 

@@ -65,20 +65,21 @@ def _scores(sheet: Sheet, keys: pd.DataFrame) -> list[Record]:
     columns, telling = _settings(sheet, keys["algorithm"])
     shown = pd.DataFrame(columns, keys.index).to_dict("index")
     numbers = sheet.numbers(MEASURES).to_dict("index")
-    scored = sheet.text("scored", required=False).to_dict() if "scored" in sheet else {}
+    scored, stray = (sheet.text(name, required=False).to_dict() for name in ("scored", "stray"))
     records = []
     for line, name, env_id, seed in keys.itertuples():
         details: Settings = {key: _setting(cell, sheet.separator) for key, cell in shown[line].items() if cell}
         record = Record(
             source=f"{sheet.path}, line {line}",
             tool="CSV",
-            algorithm=without_settings(name, telling)[0],
+            algorithm=name,
             env_id=env_id,
             seed=seed,
             measures={key: number for key, number in numbers[line].items() if not math.isnan(number)},
             settings={key: details.get(key, UNSET) for key in telling},
             details=details,
-            scored=scored.get(line, "").lower(),
+            scored=scored[line].lower(),
+            stray=plain(stray[line]) is True,
         )
         records.append(record)
     return records

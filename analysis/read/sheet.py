@@ -99,10 +99,14 @@ class Sheet:
     def __contains__(self, name: str) -> bool:
         return name in self.cells
 
-    def text(self, name: str, required: bool = True) -> pd.Series:
+    def _column(self, name: str) -> pd.Series:
         if list(self.cells).count(name) > 1:
             raise UsageError(f"{self.path}: two columns are named {name}")
-        cells = self.cells[name]
+        return self.cells[name]
+
+    def text(self, name: str, required: bool = True) -> pd.Series:
+        """A column that isn't required may be empty, or absent."""
+        cells = self._column(name) if name in self else pd.Series("", self.cells.index)
         clean = {cell: one_line(cell) for cell in cells.unique()}
         cells = cells.map({raw: cell.removeprefix("'") if FORMULA.match(cell) else cell for raw, cell in clean.items()})
         if required and (cells == "").any():
@@ -118,8 +122,17 @@ class Sheet:
 
     def numbers(self, names: Iterable[str]) -> pd.DataFrame:
         """Those of the columns that the file has, with NaN where a value is missing."""
-        columns = {name: self.text(name, required=False) for name in names if name in self}
-        spelled = pd.Series(pd.concat(columns.values()).unique()) if columns else pd.Series(dtype=str)
+        raw = pd.DataFrame({name: self._column(name) for name in names if name in self})
+        try:
+            # Most files have plain numbers. Between semicolons, though, 1.234 may mean a thousand.
+            numbers = self._spelled_numbers(raw) if self.separator == ";" else raw.astype(float)
+        except ValueError:
+            numbers = self._spelled_numbers(raw)
+        return numbers.where(np.isfinite(numbers))
+
+    def _spelled_numbers(self, names: Iterable[str]) -> pd.DataFrame:
+        columns = {name: self.text(name, required=False) for name in names}
+        spelled = pd.Series(pd.concat(columns.values()).unique())
         cells = spelled.str.replace("\N{MINUS SIGN}", "-").str.lower().set_axis(spelled)
         missing = cells[cells.isin(MISSING)]
         cells = cells.drop(missing.index)
@@ -142,5 +155,4 @@ class Sheet:
         if values.isna().any():
             line, name = place(cell := str(values.isna().idxmax()))
             raise self.error(line, f"{name} {cell!r} isn't a number with the decimal mark {decimal!r}")
-        values = values.where(np.isfinite(values))
         return pd.DataFrame({name: column.map(values) for name, column in columns.items()}, dtype=float)

@@ -20,6 +20,9 @@ def with_bounds(*names: str) -> list[str]:
     return [name + suffix for name in names for suffix in ("", "_low", "_high")]
 
 
+LAST = [*with_bounds("optimality_gap"), "normalised_by"]
+
+
 def is_whole(strata: stats.Strata) -> bool:
     """Whether there are runs, and every one has a score."""
     return len(strata) > 0 and not any(np.isnan(runs).any() for runs in strata)
@@ -42,8 +45,7 @@ def aggregate(suites: Sequence[Suite], seed: int) -> pd.DataFrame:
                 if suite.normalised_by == "human":
                     row["better_than_human_count"] = sum(game.mean() > 1 for game in games)
             rows.append(row | {"best_count": best.get(name)})
-    columns = ["protocol", "algorithm", "games", *with_bounds("mean", "median", "iqm"), *COUNTS]
-    columns += [*with_bounds("optimality_gap"), "normalised_by"]
+    columns = ["protocol", "algorithm", "games", *with_bounds("mean", "median", "iqm"), *COUNTS, *LAST]
     return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(COUNTS, "Int64"))
 
 
@@ -63,4 +65,5 @@ def improvement(suites: Sequence[Suite], pairs: Sequence[Pair], seed: int) -> pd
 def with_improvement(aggregates: pd.DataFrame, improvements: pd.DataFrame) -> pd.DataFrame:
     """Each algorithm's row, with its probability of improvement on its first baseline."""
     first = improvements.drop_duplicates(["group", "algorithm"]).drop(columns="environments")
-    return aggregates.merge(first.rename(columns={"group": "protocol"}), how="left", on=["protocol", "algorithm"])
+    table = aggregates.merge(first.rename(columns={"group": "protocol"}), how="left", on=["protocol", "algorithm"])
+    return table[[*table.columns.drop(LAST), *LAST]]

@@ -25,7 +25,7 @@ PROTOCOL = (
 UNSCALED = {
     "reference": "The reference file has no scores for {}",
     "human": "No human score is known for {}",
-    "range": "Every run has the same score in {}, which gives no range",
+    "range": "There is no range to normalise {} by, as its runs all tie or an algorithm has none",
 }
 
 
@@ -109,11 +109,15 @@ def power_notes(comparison: pd.DataFrame) -> Iterator[str]:
 def coverage_notes(suites: Sequence[Suite]) -> Iterator[str]:
     for suite in suites:
         if suite.unscaled and len(suite.runs) > 1:
-            yield UNSCALED[suite.normalised_by].format(listing(suite.unscaled)) + "; the normalised figures go without."
+            yield (
+                UNSCALED[suite.normalised_by].format(listing(suite.unscaled))
+                + "; the normalised figures leave that out."
+            )
         every = set(suite.runs["env_id"])
         lacking = {name: tuple(sorted(every - set(own))) for name, own in suite.strata("score").items()}
         for names in grouped(filter(lacking.get, lacking), lacking.get):
-            yield (
-                f"There are no runs of {listing(names)} in {listing(lacking[names[0]])}. So the aggregates for"
-                f" {suite.name} cover different environments, and the best count leaves these out."
-            )
+            if uneven := [env_id for env_id in lacking[names[0]] if env_id not in suite.unscaled]:
+                yield (
+                    f"There are no runs of {listing(names)} in {listing(uneven)}. So the aggregates for"
+                    f" {suite.name} cover different environments, and the best count leaves these out."
+                )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median_high
 
 from ..read.envs import describe
-from ..read.names import UNSET, with_settings
+from ..read.names import UNSET, with_settings, without_settings
 from ..read.record import Remarks, Settings, grouped, listing
 from .measure import Entry
 
@@ -26,6 +26,15 @@ def apart_by_tool(runs: list[Entry]) -> list[Entry]:
         if len(tools[run.algorithm]) > 1 and run.tool not in ("distrl", "CSV")
         else run
         for run in runs
+    ]
+
+
+def rows_rejoined(runs: list[Entry]) -> list[Entry]:
+    """Rows of a score file keep their names, unless their experiment has folders too and must be split afresh."""
+    with_folders = {pool(run) for run in runs if run.tool != "CSV"}
+    rejoined = [replace(run, algorithm=without_settings(run.algorithm, run.settings)[0], stray=False) for run in runs]
+    return [
+        new if run.tool == "CSV" and pool(new) in with_folders else run for run, new in zip(runs, rejoined, strict=True)
     ]
 
 
@@ -82,14 +91,14 @@ def _named(runs: list[Entry]) -> list[Entry]:
     return [replace(run, algorithm=name(run)) for run in runs]
 
 
-def _is_stray(part: list[Entry], main: list[Entry]) -> bool:
-    """One seed beside three or more, or a few that differ from twice as many only in their length."""
-    if not {run.env_id for run in part} <= {run.env_id for run in main}:
+def _strays_from(part: list[Entry], other: list[Entry]) -> bool:
+    """One seed beside three or more runs, or a few that differ from twice as many only in their length."""
+    envs, seeds = {run.env_id for run in part}, {run.seed for run in part}
+    if not envs <= {run.env_id for run in other}:
         return False
-    seeds, main_seeds = ({run.seed for run in runs} for runs in (part, main))
-    if len(seeds) == 1 and len({(run.env_id, run.seed) for run in main}) >= 3 * len({run.env_id for run in part}):
+    if len(seeds) == 1 and len({(run.env_id, run.seed) for run in other}) >= 3 * len(envs):
         return True
-    return 2 * len(seeds) <= len(main_seeds) and set(_differing([part[0], main[0]])) <= LENGTH
+    return 2 * len(seeds) <= len({run.seed for run in other}) and set(_differing([part[0], other[0]])) <= LENGTH
 
 
 def split_by_settings(runs: list[Entry], remarks: Remarks) -> list[Entry]:
@@ -101,8 +110,13 @@ def split_by_settings(runs: list[Entry], remarks: Remarks) -> list[Entry]:
         return runs
     named = _named(runs)
     parts = grouped(named, lambda run: run.algorithm)
-    main = max(parts, key=lambda part: len({(run.env_id, run.seed) for run in part}))
-    strays = {part[0].algorithm for part in parts if part[0].algorithm != name and _is_stray(part, main)}
+    sizes = [len({(run.env_id, run.seed) for run in part}) for part in parts]
+    largest = [part for part, size in zip(parts, sizes, strict=True) if size == max(sizes)]
+    strays = {
+        part[0].algorithm
+        for part, size in zip(parts, sizes, strict=True)
+        if size < max(sizes) and part[0].algorithm != name and any(_strays_from(part, other) for other in largest)
+    }
     for part in parts:
         if part[0].algorithm in strays:
             remarks.note(

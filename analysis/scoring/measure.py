@@ -30,7 +30,6 @@ class Entry(Record):
     """why its files can't give a score, which says nothing of how well it did"""
     unscored: str = ""
     """why the run itself gave no score. It did badly, so the other seeds alone would flatter their algorithm"""
-    stray: bool = False
 
 
 def _window(series: Series, steps: float, method: Method) -> np.ndarray:

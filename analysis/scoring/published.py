@@ -5,7 +5,7 @@ import math
 import pandas as pd
 
 from ..read.envs import DOPAMINE_PROTOCOLS, describe, read_data
-from .aggregate import aggregate, with_bounds
+from .aggregate import LAST, aggregate, with_bounds
 from .compare import without_survivors
 from .suites import suites
 
@@ -58,5 +58,5 @@ def dopamine_aggregates(beside: pd.DataFrame, seed: int) -> pd.DataFrame:
     """From each game's mean, which is all that is published here, so there is no interquartile mean."""
     means = beside.assign(algorithm=labels(beside), score=beside["mean"].astype(float), stray=False)
     totals = aggregate([suite for suite in suites(means, {}) if suite.normalised_by == "human"], seed)
-    totals = totals.drop(columns=[*with_bounds("iqm", "optimality_gap"), "normalised_by"])
+    totals = totals.drop(columns=[*with_bounds("iqm"), *LAST])
     return totals.join(means.groupby("algorithm")["steps"].max(), on="algorithm")

@@ -1,5 +1,6 @@
 """Decides which runs count and under which names, and makes the table of their scores."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -8,10 +9,10 @@ import pandas as pd
 from ..errors import UsageError
 from ..read.discover import naming_damage, progress
 from ..read.envs import describe
-from ..read.names import name_order, without_settings
+from ..read.names import UNSET, name_order, without_settings
 from ..read.record import DIAGNOSTICS, Record, Remarks, grouped, listing
 from ..read.settings import RESERVED, with_defaults
-from .groups import apart_by_tool, judged_by_length, pool, split_by_settings
+from .groups import apart_by_tool, judged_by_length, pool, rows_rejoined, split_by_settings
 from .measure import Entry, measured, measured_until
 from .method import Method
 
@@ -103,7 +104,11 @@ def _at_common_step(runs: list[Entry], method: Method, remarks: Remarks) -> list
 
 def _table(runs: list[Entry]) -> pd.DataFrame:
     """With a column for each setting that varies, or that a name shows."""
-    settings = pd.DataFrame([run.details | run.settings for run in runs], dtype=object)
+    known = [run.details | run.settings for run in runs]
+    settings = pd.DataFrame(
+        {key: [each.get(key, math.nan) for each in known] for key in set().union(*known)}, dtype=object
+    )
+    settings = settings.mask(settings == UNSET)
     shown = {key for name in {run.algorithm for run in runs} for key in without_settings(name, settings)[1]}
     varying = {key for key in settings if settings[key].nunique() > 1} - {"script_algorithm"}
     scores = pd.DataFrame([vars(run) | run.measures for run in runs], columns=COLUMNS)
@@ -116,7 +121,7 @@ def select(records: Iterable[Record], method: Method, remarks: Remarks) -> Selec
         runs = [run if run.tool == "CSV" else replace(run, settings=run.details | run.settings) for run in runs]
     else:
         runs = [run if run.tool == "CSV" else replace(run, details={}) for run in runs]
-    runs = apart_by_tool(_admitted(runs, method, remarks))
+    runs = rows_rejoined(apart_by_tool(_admitted(runs, method, remarks)))
     runs = [run for same in grouped(runs, pool) for run in split_by_settings(same, remarks)]
     runs = _at_common_step(_without_duplicates(runs, remarks), method, remarks)
     scored = _without(runs, lambda run: run.unscored, remarks)

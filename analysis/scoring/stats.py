@@ -10,6 +10,7 @@ from scipy import special
 ALPHA = 0.05
 RESAMPLES = 2000
 BATCH = 500_000  # weights that are held at a time, so that memory doesn't grow with resamples times runs
+FEWEST_IN_A_BATCH = 50  # resamples, so that the batches don't multiply with the runs
 EXACT_PAIRS, PERMUTATIONS = 500, 20_000
 DIGITS = 12  # to which two scores must agree to be tied, so that rounding neither makes nor breaks a tie
 
@@ -141,7 +142,7 @@ def estimate(statistic: Callable[[Strata, Weights], np.ndarray], strata: Strata,
     value = statistic(strata, [np.ones((1, size)) for size in sizes])[0]
     if max(sizes) == 1:  # single runs show no spread, so they get NaN and not a false certainty
         return np.array([value, value * np.nan, value * np.nan])
-    step = max(BATCH // sum(sizes), 1)
+    step = max(BATCH // sum(sizes), FEWEST_IN_A_BATCH)
     resampled = [
         statistic(strata, _draws(sizes, min(step, RESAMPLES - done), seed, done)) for done in range(0, RESAMPLES, step)
     ]

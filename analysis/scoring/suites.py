@@ -48,10 +48,13 @@ def suites(scores: pd.DataFrame, reference: Reference) -> Iterator[Suite]:
     scores = scores[~scores["stray"]]
     for name, runs in scores.groupby(scores["env_id"].map(lambda env_id: describe(env_id).group), sort=False):
         ranges = runs.groupby("env_id", sort=False)["score"].agg(["min", "max"])
+        # A range depends on who ran, so it is fair only where everyone did, if there is such a place.
+        everyone = runs.groupby("env_id", sort=False)["algorithm"].nunique() == runs["algorithm"].nunique()
+        ranges["fair"] = (ranges["min"] < ranges["max"]) & (everyone | (not everyone.any()))
         scales = {
             "reference": {env_id: given[env_id] for env_id in ranges.index},
             "human": {env_id: _game_bounds(env_id, human_scores()) for env_id in ranges.index},
-            "range": {env_id: (low, high) if low < high else None for env_id, low, high in ranges.itertuples()},
+            "range": {env_id: (low, high) if fair else None for env_id, low, high, fair in ranges.itertuples()},
         }
         basis = next((basis for basis, bounds in scales.items() if any(bounds.values())), "range")
         low, high = np.array([scales[basis][env_id] or (np.nan, np.nan) for env_id in runs["env_id"]]).T

@@ -1,6 +1,7 @@
 """Score files, as people save them."""
 
 import pytest
+from synthetic_runs import write_run
 
 from analysis.errors import UsageError
 
@@ -148,6 +149,15 @@ def test_a_huge_file_is_refused_unread(tmp_path, load):
 
 def test_a_setting_that_a_name_shows_is_read_from_its_column_in_any_form(read):
     study = read(
-        "Algorithm;Env ID;Seed;Score;Learning Rate;Note\na (learning_rate=0.5);e;1;1;0,5;x\na (learning_rate=2);e;1;1;2;y\n"
+        "Algorithm;Env ID;Seed;Score;Learning Rate;Note\n"
+        "a (learning_rate=0.5);e;1;1;0,5;x\na (learning_rate=2);e;1;1;2;y\n"
     )
     assert study.rows("algorithm", "learning_rate") == [["a (learning_rate=0.5)", 0.5], ["a (learning_rate=2)", 2]]
+
+
+def test_a_row_keeps_its_name_unless_folders_share_its_experiment(read, tmp_path, load):
+    assert read(HEADER.replace("\n", ",gamma\n") + "ES-C51 (gamma=0.99),CartPole-v1,2,5,0.99\n").algorithms == [
+        "ES-C51 (gamma=0.99)"
+    ]
+    write_run(tmp_path)
+    assert load().rows("algorithm", "seed") == [["ES-C51", 1], ["ES-C51", 2]]

@@ -268,3 +268,8 @@ def test_every_spelling_of_a_game_has_its_human_score(env_id):
 )
 def test_a_game_s_namesake_has_no_human_score(env_id):
     assert analysis.aggregate(scores({("a", env_id): [1, 2]}))["normalised_by"].tolist() == ["range"]
+
+
+def test_an_environment_that_only_some_algorithms_ran_moves_no_range_aggregate():
+    alone = analysis.aggregate(scores(SUITE | {("a", "Pendulum-v1"): [0, 1]}))
+    assert alone.equals(analysis.aggregate(scores(SUITE)))
