@@ -4,12 +4,12 @@ from typing import Annotated
 
 import tyro
 
-from .options import EvaluateOptions, WatchOptions
+from .options import CalibrateOptions, EvaluateOptions, WatchOptions
 
 
 def evaluate(options: Annotated[EvaluateOptions, tyro.conf.arg(name="")]) -> None:
     """Play seeded episodes with a run's saved model, and report the returns."""
-    from .player import evaluate
+    from .evaluation import evaluate
 
     evaluate(options)
 
@@ -21,4 +21,11 @@ def watch(options: Annotated[WatchOptions, tyro.conf.arg(name="")]) -> None:
     watch(options)
 
 
-COMMANDS = {"evaluate": evaluate, "watch": watch}
+def calibrate(options: Annotated[CalibrateOptions, tyro.conf.arg(name="")]) -> None:
+    """Set the return distributions that runs predict against the returns that follow."""
+    from .calibration_output import calibrate
+
+    calibrate(options)
+
+
+COMMANDS = {"evaluate": evaluate, "watch": watch, "calibrate": calibrate}

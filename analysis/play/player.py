@@ -1,93 +1,96 @@
 """A saved model, playing through its own script's network, policy and environment."""
 
-import importlib.util
-import json
-import statistics
-import sys
-from collections.abc import Iterator
-from dataclasses import fields
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..errors import UsageError
-from .options import EvaluateOptions, PlayOptions
+from .format_1 import adapt
+from .loader import load_script
+from .options import PlayOptions
 
-ROOT = Path(__file__).parents[2]
-SCRIPTS = ("es_c51.py", "ql_c51.py", "es_c51_atari.py", "ql_c51_atari.py", "mwg_atari.py")
+NAMES = ("FORMAT", "ALGORITHM", "ATARI", "UsageError", "make_env", "Agent")  # those that both formats have
+NO_LIMIT = 2**62
 
 
-def load_script(name: str, fork: Path | None) -> ModuleType:
-    """A run folder only ever picks among our scripts. Any other code must be named on the command line."""
-    if fork is None and name not in SCRIPTS:
-        raise UsageError(f"this run was trained by {name}: give its path with --script")
-    spec = importlib.util.spec_from_file_location("played_script", fork or ROOT / name)
-    if spec is None or spec.loader is None:
-        raise UsageError(f"{fork} is not a Python file")
-    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(script)
-    return script
+class Game(NamedTuple):
+    """An episode that has been played. The arrays have an entry for each step."""
+
+    score: float
+    rewards: np.ndarray
+    """as the agent learns from them"""
+    terminals: np.ndarray
+    """for learning, so a lost life may be one"""
+    cut_off: bool
+    """by `max_steps`"""
 
 
 class Player:
-    def __init__(self, options: PlayOptions, render_mode: str | None = None) -> None:
-        path = options.run / "model.pt"
-        if not path.is_file():
-            raise UsageError(f"{options.run} has no model.pt: name the folder of one finished run")
-        try:
-            name = json.loads((options.run / "config.json").read_bytes())["script"]
-            model = torch.load(path, map_location="cpu", weights_only=True)
-            settings, version = model["args"] | {"seed": options.seed}, model["format"]
-        except Exception as error:
-            raise UsageError(f"{options.run} has a damaged model.pt or config.json ({type(error).__name__})") from error
-        self.script = script = load_script(name, options.script)
-        if version != script.FORMAT:
-            raise UsageError(f"{path} has format {version}, and {name} reads format {script.FORMAT}")
-        self.args = script.Args(
-            **{field.name: settings[field.name] for field in fields(script.Args) if field.name in settings}
-        )
-        module = self.args.env_id.rpartition(":")[0]
-        if module and module not in options.imports:
-            raise UsageError(f"the run's environment comes from the module {module}: allow it with --imports {module}")
+    """With `untimed`, episodes go on past `time_limit`."""
+
+    def __init__(
+        self, run: Path, path: Path, options: PlayOptions, render_mode: str | None = None, untimed: bool = False
+    ) -> None:
+        self.run, self.script = run, load_script(path, NAMES)
+        if self.script.FORMAT == 1:
+            self.script = adapt(self.script)
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)
         try:
-            self.env = script.make_env(self.args, render_mode)
-            self.agent = script.Agent(self.args, self.env, script.Device("cpu"))
-            self.agent.online.load_state_dict(model["model_weights"])
-        except (script.UsageError, RuntimeError) as error:
-            raise UsageError(f"{name} can't play {path}: {error}") from error
-        by_epsilon = getattr(self.args, "exploration", "epsilon") == "epsilon"
-        self.agent.level = model["level"] if not options.greedy else 0.0 if by_epsilon else 1e-20
-        if options.greedy and hasattr(self.args, "acting"):
-            self.args.acting = "exact-mean"
-        self.policy = "greedy" if options.greedy else f"{'epsilon' if by_epsilon else 'tau'} {model['level']:.3g}"
-        self.rng = np.random.default_rng([options.seed, 1])
+            self.load(options, render_mode, untimed)
+        except UsageError:
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, self.script.UsageError | RuntimeError) else repr(error)
+            raise UsageError(f"{path.name} can't play {run}: {cause}") from error
+        self.title = f"{self.script.ALGORITHM} on {self.args.env_id}"
+
+    def load(self, options: PlayOptions, render_mode: str | None, untimed: bool) -> None:
+        script = self.script
+        self.steps, self.greedy_action = script.play, script.greedy_action
+        model = script.read_tensors(self.run / "model.pt")
+        if model["format"] > script.FORMAT:
+            raise UsageError(f"{self.run} has format {model['format']}, and its script reads up to {script.FORMAT}")
+        self.args = args = replace(script.load_args(model["args"]), cuda=False, compile="off", seed=options.seed)
+        module = args.env_id.rpartition(":")[0]
+        if module and module not in options.imports:
+            raise UsageError(f"the run's environment comes from the module {module}: allow it with --imports {module}")
+        self.rng = script.seed_all(options.seed)
+        self.env = script.make_env(args, render_mode)
+        self.time_limit: int = args.max_episode_steps or getattr(self.env.env.spec, "max_episode_steps", 0) or NO_LIMIT
+        if untimed and self.time_limit < NO_LIMIT:
+            self.env = script.make_env(replace(args, max_episode_steps=NO_LIMIT), render_mode)
+        self.agent = script.Agent(args, self.env)
+        self.agent.online.load_state_dict(model["model_weights"])
+        self.agent.eval()
+        self.agent.level = float(model["level"])
+
+    def policy_name(self, greedy: bool) -> str:
+        level = "epsilon" if getattr(self.args, "exploration", "epsilon") == "epsilon" else "tau"
+        return "greedy" if greedy else f"{level} {self.agent.level:.3g}"
 
     @torch.no_grad()
-    def play(self, max_steps: int) -> Iterator[int]:
-        """Plays one episode, and yields each action before it is taken. `episode` and `cut_off` then tell of it."""
-        self.episode, self.cut_off = self.env.episode, False
-        for _ in range(max_steps):
-            action = self.agent.act(self.env.obs, self.rng)
-            yield action
-            outcome = self.env.step(action)
-            if (outcome.terminated or outcome.truncated) and self.env.reset():
-                return
-        self.cut_off = True
-        self.env.begin()
+    def play(self, greedy: bool, max_steps: int, look: Callable[[np.ndarray, int], Any]) -> Game:
+        """Plays one episode. `look` sees each state and the action chosen in it, before that is taken."""
 
+        def choose(obs: np.ndarray) -> int:
+            action = self.greedy_action(self.agent, 0.0, self.rng, obs) if greedy else self.agent.act(obs, self.rng)
+            look(obs, action)
+            return action
 
-def evaluate(options: EvaluateOptions) -> None:
-    player, scores = Player(options), []
-    for number in range(1, options.episodes + 1):
-        steps = sum(1 for _ in player.play(options.max_steps))
-        scores.append(player.episode.score)
-        print(f"episode {number}: return {scores[-1]:g} in {steps:,} steps" + ", cut off" * player.cut_off, flush=True)
-    deviation = f", deviation {statistics.stdev(scores):.2f}" if len(scores) > 1 else ""
-    print(
-        f"{player.script.ALGORITHM} on {player.args.env_id}, {player.policy}: mean {statistics.fmean(scores):.2f}"
-        f"{deviation}, from {min(scores):g} to {max(scores):g}"
-    )
+        try:
+            steps = self.steps(self.env, choose, max_steps)
+            episode = next(steps)
+            terminals = np.array([episode.terminated for _ in steps], bool)
+        except FloatingPointError as error:
+            raise UsageError(f"{self.run} can't be played: {error}") from error
+        return Game(episode.score, np.array(episode.rewards, float), terminals, episode is self.env.episode)
+
+    @torch.no_grad()
+    def output(self, states: list[np.ndarray]) -> Tensor:
+        return self.agent.online(torch.tensor(np.stack(states)))
