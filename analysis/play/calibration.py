@@ -138,9 +138,9 @@ class Trial:
                     raise UsageError(f"{player.run} passes {MOST_STATES:,} steps: lower --episodes or --max-steps")
                 returns = discounted_returns(game, self.gamma)
                 scores.append(score_states(predicted, returns[:window], rng))
+                start_returns.append(returns[0])
                 if number < MOST_STARTS:
                     starts.append(predicted[:1])
-                    start_returns.append(returns[0])
                 bar.update()
         crpss, errors, pits = ([each[row, :window] for each in scores] for row in range(3))
         states, bins = sum(map(len, pits)), [np.minimum(each * PIT_BINS, PIT_BINS - 1).astype(np.int8) for each in pits]
@@ -150,5 +150,6 @@ class Trial:
         facts |= {"states": states, "states_left_out": steps - states}
         measures = {"crps": estimate(crpss, 0), "bias": estimate(errors)}
         measures |= {f"coverage_{p}": estimate([abs(each - 0.5) <= p / 200 for each in pits], 0, 1) for p in (50, 90)}
+        measures["start_return"] = estimate([np.array([each]) for each in start_returns])
         histogram = [estimate([each == index for each in bins], 0, 1) for index in range(PIT_BINS)]
         return Calibration(facts, measures, histogram, join(starts), np.array(start_returns))

@@ -45,12 +45,15 @@ def described(result: Calibration) -> str:
     lines = ["{run}", "{algorithm} on {env_id}, policy: {policy}", "{states:,} states of {episodes:,} episodes scored"]
     if result.facts["states_left_out"]:
         lines[-1] += "; {states_left_out:,} left out, as past the time limit or too near a cut-off"
+    lines.append(f"mean discounted return at the start: {result.measures['start_return'].value:.3g}")
     return "\n   ".join(one_line(line.format(**result.facts)) for line in lines)
 
 
 def printed_table(results: Sequence[Calibration]) -> str:
+    width = max(len(result.facts["algorithm"]) for result in results)
+
     def cells(number: int, result: Calibration) -> dict[str, str]:
-        row = {"": f"{number}. {one_line(result.facts['algorithm'])}"}
+        row = {"": f"{number}. {one_line(result.facts['algorithm']):{width}}"}
         for name, (heading, form) in SHOWN.items():
             row[heading] = " {} ({} to {})".format(*(format(each, form) for each in result.measures[name]))
         return row
@@ -68,8 +71,12 @@ def calibrate(options: CalibrateOptions) -> None:
     for number, plan in enumerate(plans, 1):
         results.append(result := Trial(*plan, options).run())
         print(f"{number}. {described(result)}", flush=True)
+        if (crps := result.measures["crps"]).high - crps.low < 1e-6 * crps.value:
+            note(f"all episodes of run {number} went alike, so its intervals say nothing; `watch` shows if it stalls")
     print(f"\n{printed_table(results)}\n")
     print("Brackets are 95% intervals over episodes. Bias is the predicted mean less the return.")
+    if len(results) > 1:
+        print("Each run is scored on its own policy's returns: one that always fails has an easy CRPS.")
     if len({(result.facts["env_id"], result.facts["gamma"]) for result in results}) > 1:
         note("the runs differ in task or gamma, so their CRPS and bias are on different scales")
     picture = draw(results)

@@ -35,7 +35,8 @@ def checked_distribution(agent: Any, output: Any, q: np.ndarray, trust: bool) ->
     rounding = 2e-5 * (weights * abs(means)).sum(-1) + 1e-7
     if not (trust or (abs((weights * means).sum(-1) - q) <= rounding).all()):
         raise NoDistribution(
-            "the mean of Agent.distribution isn't the action value that it acts on (--trust-distribution allows that)"
+            "the mean of Agent.distribution isn't the action value that it acts on. Edit that method to match; or, "
+            "if the fork acts on something other than the mean by design, give --trust-distribution"
         )
     atoms = means[0, 0].astype(float)
     spacing = (atoms[-1] - atoms[0]) / max(len(atoms) - 1, 1)

@@ -109,6 +109,8 @@ def bin_edges(mixture: Mixture, bins: int, include: Sequence[float] | np.ndarray
 def masses(mixture: Mixture, edges: np.ndarray) -> np.ndarray:
     """The mass of (T, K) mixtures in each bin. That between two quantiles is spread evenly."""
     if mixture.are_quantiles:
-        levels = (np.arange(count := mixture.means.shape[1]) + 0.5) / count
-        return np.diff([np.interp(edges, row, levels, left=0, right=1) for row in np.sort(mixture.means)])
+        count = mixture.means.shape[1]
+        levels = ((np.arange(-1, count + 1) + 0.5) / count).clip(0, 1)
+        knots = np.pad(np.sort(mixture.means), [(0, 0), (1, 1)], "reflect", reflect_type="odd")  # for the two tails
+        return np.diff([np.interp(edges, row, levels) for row in knots.clip(edges[0], edges[-1])])
     return np.diff(cdf(mixture, edges[:, None]).T)

@@ -95,6 +95,7 @@ def test_cartpoles_limit_and_discount_leave_states_to_score(tmp_path, capsys):
     run = probe_run("ql_c51.py", tmp_path, [-30, 0], {"end": 0.0}, **settings)
     result = trial(run, episodes=2)
     assert result.facts["states"] == 2 * 500 and 0 < result.measures["bias"].value < 0.1
+    assert "went alike" in command(capsys, "calibrate", run, "--episodes", 2, *IMPORTS).err
     tail = refusal(capsys, "calibrate", run, "--keep-time-limit", *IMPORTS).rpartition("--tail ")[2]
     assert trial(run, episodes=2, keep_time_limit=True, tail=float(tail)).facts["states"] > 100
 
@@ -105,7 +106,7 @@ def test_the_policy_is_the_backups(tmp_path):
     for name, policy, share in [("es_c51.py", "auto", 0.5), ("ql_c51.py", "auto", 1), ("es_c51.py", "greedy", 1)]:
         run = probe_run(name, tmp_path / policy, output, task, level=1e3, **SUPPORT)
         result = trial(run, ROOT / name, policy)
-        assert result.start_returns.mean() == pytest.approx(share, abs=0.15)
+        assert result.measures["start_return"].value == pytest.approx(share, abs=0.15)
         assert result.measures["crps"].high < 1e-6  # each return is set against its own action's distribution
 
 

@@ -72,3 +72,10 @@ def test_no_distribution_is_invented_for_a_fork_of_a_released_script(policy, tmp
 def test_a_released_script_refuses_a_newer_run(tmp_path, capsys):
     released = shutil.copy(RELEASED / "ql_c51.py.txt", tmp_path / "old.py")
     assert "has format 2" in refusal(capsys, "evaluate", train("ql_c51.py", tmp_path), "--script", released)
+
+
+def test_a_fork_of_a_released_script_is_calibrated_past_its_time_limit(tmp_path, capsys):
+    script = fork(tmp_path / "old.py", source=RELEASED / "ql_c51.py.txt")
+    run = train(script, tmp_path, env_id="MountainCar-v0", gamma=0.5)
+    said = command(capsys, "calibrate", run, "--episodes", 2, "--script", script)
+    assert "400 states of 2 episodes scored; 18 left out" in said.out and "at the start: -2\n" in said.out
