@@ -18,7 +18,6 @@ import io
 import itertools
 import json
 import math
-import operator
 import os
 import pickle
 import platform
@@ -670,6 +669,13 @@ def mixture_metrics(batch: Batch, raw: Tensor) -> dict[str, Any]:
     return {"charts/return_deviation": mixture_std(taken), "charts/weight_entropy": entropy}
 
 
+def equal(one: list[Any], other: list[Any]) -> bool:
+    try:
+        return one == other
+    except (RuntimeError, ValueError):  # they hold different tensors or arrays
+        return False
+
+
 class Accelerated:
     """Calls an agent's method with arrays and numbers as tensors. If its first result is a loss, it backpropagates it.
 
@@ -742,8 +748,8 @@ class Accelerated:
         self.slots = [tensor.numpy() if tensor.is_cpu else tensor for tensor in flatten(tensors)]
         self.trained = [(weight, weight.requires_grad) for weight in agent.parameters() if self.weights]
         self.kinds = [getattr(array, "shape", type(array)) for array in flatten(inputs)]
-        if names & {"item", "tolist", "numpy"}:
-            raise ValueError("it reads a tensor's value, as `if` and `.item()` do. torch.where keeps the speed")
+        if names & {"item", "tolist", "numpy"} or any(isinstance(value, np.ndarray) for value in self.values):
+            raise ValueError("it reads a tensor's value or an array, as `if` and `.item()` do. torch.where stays fast")
         hooked = any(value for _, name, value in values if re.fullmatch("_.*ward.*_hooks", name))
         if hooked or before != pickle.dumps([attributes(agent), [*agent.buffers()], random_states()]):
             raise ValueError(f"it draws random numbers, changes state or has a hook. {self.CURE}")
@@ -753,8 +759,8 @@ class Accelerated:
         return capture_graph(self.trace) if self.device == "cuda" else compile_for_cpu(self.trace)
 
     def run(self, replay: Callable[[], list[Tensor]], inputs: tuple[Any, ...]) -> list[Tensor]:
-        if (values := list(map(dict.get, self.scopes, self.names))) != self.values:
-            name = self.names[list(map(operator.ne, values, self.values)).index(True)]
+        if not equal(values := list(map(dict.get, self.scopes, self.names)), self.values):
+            name = next(name for i, name in enumerate(self.names) if not equal([values[i]], [self.values[i]]))
             raise ValueError(f"`{name}` has changed. {self.CURE}")
         for weight, trained in self.trained:
             if weight.requires_grad != trained:
@@ -788,8 +794,8 @@ class Accelerated:
 def python_values(agent: Agent) -> list[tuple[dict[str, Any], str, Any]]:
     """The scope, name and value of each global, and of each attribute of the agent, its layers and its settings."""
     unused = vars(nn.Module()).keys() - {"training", "_forward_hooks"}  # too many to watch while they are empty
-    owners = [*agent.modules(), *(each for each in vars(agent).values() if not callable(each))]
     found = [(globals(), k, v) for k, v in globals().items() if not callable(v) and not inspect.ismodule(v)]
+    owners = [*agent.modules(), agent.args, *attributes(agent).values(), *(value for _, _, value in found)]
     for scope in (getattr(owner, "__dict__", {}) for owner in owners):
         found += [(scope, k, v) for k, v in scope.items() if k not in unused or v]
     return [(scope, k, copy.copy(v) if isinstance(v, list | dict | set) else v) for scope, k, v in found]
@@ -1057,7 +1063,8 @@ def new_episode(env: gym.Env, start: dict[str, Any] | None) -> Episode:
 
 def play(env: Env, choose: Callable[[np.ndarray], int], max_steps: int, start: Any = None) -> Iterator[Episode]:
     """Plays an episode, and yields it at its start and after each step. It was cut off if it is still `env.episode`."""
-    env.begin(start)
+    if start or env.episode.actions:
+        env.begin(start)
     yield (episode := env.episode)
     while env.episode is episode and len(episode.actions) < max_steps:
         outcome = env.step(choose(env.obs))
@@ -1229,7 +1236,7 @@ class Run(contextlib.ExitStack):
 
     def write_status(self, state: str, error: str | None = None) -> None:
         if (steps := len(self.env.episode.actions)) > 30_000 or (self.step == self.length and not self.episodes):
-            self.note("an episode doesn't end", f"it has run for {steps:,} steps. --max-episode-steps sets a limit")
+            self.note("an episode hasn't ended", f"it has run for {steps:,} steps. --max-episode-steps sets a limit")
         for name, table in self.tables.items():
             table.flush()
             os.fsync(table.fileno())
@@ -1486,14 +1493,12 @@ def namesakes(args: Args) -> list[Path]:
 
 
 def find_run(args: Args, folders: list[Path] | None = None) -> Path | None:
-    """The run with these settings: an original before a renamed copy, then an unfinished one, then the furthest."""
-
-    def rank(folder: Path) -> tuple[Any, ...]:
-        status, original = read_status(folder), folder.name.removeprefix(run_prefix(args)).isdigit()
-        return original, status["state"] != "finished", status["checkpoint_step"], folder
-
-    folders = namesakes(args) if folders is None else folders
-    return max((folder for folder in folders if not differences(args, folder)), key=rank, default=None)
+    """Of the runs with these settings, the furthest since the last that finished. A renamed copy comes last."""
+    runs = {f: read_status(f) for f in (namesakes(args) if folders is None else folders) if not differences(args, f)}
+    runs = {f: status for f, status in runs.items() if f.name.removeprefix(run_prefix(args)).isdigit()} or runs
+    done = max((folder for folder, status in runs.items() if status["state"] == "finished"), default=None)
+    later = [folder for folder in runs if done is None or folder > done]
+    return max(later, key=lambda folder: (runs[folder]["checkpoint_step"], folder), default=done)
 
 
 def claim_folder(args: Args, agent: Agent, stack: contextlib.ExitStack) -> Path:
@@ -1547,6 +1552,8 @@ def check_args(args: Args) -> None:
         )
     if args.n_step > args.buffer_size:
         raise UsageError("--buffer-size must be at least --n-step")
+    if not isinstance(args.env_kwargs, dict):
+        raise UsageError(f"--env-kwargs must be a JSON object, not {args.env_kwargs}")
     args.check()
 
 
@@ -1571,7 +1578,8 @@ def check_gpu() -> None:
             raise UsageError(
                 f"torch {torch.__version__} can't use this GPU: {first_line(error)}. --no-cuda trains on the CPU. "
                 "A driver before 580, or a card as old as a P100, needs TORCH_BUILD=cu126 scripts/run, or: "
-                "pip install torch==2.13.0+cu126 --extra-index-url https://download.pytorch.org/whl/cu126"
+                "pip install torch==2.13.0+cu126 --extra-index-url https://download.pytorch.org/whl/cu126. "
+                "A Blackwell card needs driver 580, and cu130 in place of cu126"
             ) from error
 
 

@@ -20,6 +20,7 @@ case "$*" in
   "-m pip"*) exit "${PIP_FAILS:-0}" ;;
 esac
 """
+SMI = '#!/bin/sh\ncase "$1" in *driver*) echo "${DRIVER:-580.65.06}" ;; *) echo "${CARDS:?}" ;; esac'
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def run(tmp_path):
     (clone / "scripts").mkdir(parents=True)
     shutil.copy(ROOT / "scripts" / "run", clone / "scripts")
     shutil.copy(ROOT / "requirements.txt", clone)
-    for name, text in {"python3": PYTHON, "nvidia-smi": '#!/bin/sh\necho "${CARDS:?}"'}.items():
+    for name, text in {"python3": PYTHON, "nvidia-smi": SMI}.items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
 
@@ -58,6 +59,11 @@ def test_run_picks_the_build_that_a_p100_needs_and_keeps_it(run):
     assert run() == "train.py --seed 3\n"  # back on the login node
 
 
+def test_run_picks_a_build_that_the_driver_can_run(run):
+    assert "cu126" not in run(CARDS="12.0", DRIVER="570.86.15")  # which that build has no kernels for
+    assert "torch==2.13.0+cu126" in run(CARDS="8.0", DRIVER="535.104.05")
+
+
 def test_the_wheels_commands_work_outside_the_checkout(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(wheel).namelist()} == {"distrl"}
@@ -73,6 +79,8 @@ def test_the_wheels_commands_work_outside_the_checkout(tmp_path):
         return subprocess.check_output([site / "bin" / command, *words], cwd=tmp_path, env=variables, text=True)
 
     assert "Finished 300 steps" in output("es-c51", "--total-timesteps", "300")
+    assert "Finished 300 steps" in output("mwg", "--total-timesteps", "300", "--log-dir", "other")
+    assert "1 of 1 runs needed nothing" in output("distrl-upgrade", "runs")
     assert "ES-C51" in output("distrl-analysis", "report", "runs")
     assert "mean" in output("distrl-analysis", "evaluate", *map(str, tmp_path.glob("runs/CartPole*")))
     assert str(site / "distrl" / "ql_c51.py") in output("distrl-sweep", "list", "quick")

@@ -10,16 +10,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from . import SweepError, slurm
-from .grid import Run, find_grid, load_grid, shipped_grids, unknown
+from . import UsageError, slurm
+from .grid import PlannedRun, check_envs, find_grid, load_grid, shipped_grids, unknown
 from .local import run_here
-from .pool import EXIT_STOPPED
-from .status import Status, read_status, summary, table
+from .pool import EXIT_STOPPED, say
+from .status import Folders, Status, read_status, summary, table
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise SweepError(f"{message} (see {self.prog} --help)")
+        raise UsageError(f"{message} (see {self.prog} --help)")
 
 
 def positive(text: str) -> int:
@@ -32,7 +32,7 @@ def build_parser() -> Parser:
     parser = Parser(description="Run a grid of training runs, on this machine or on SLURM.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="list|run|submit|status")
 
-    def command(name: str, purpose: str, action: Callable[[argparse.Namespace, list[Run]], int]) -> Parser:
+    def command(name: str, purpose: str, action: Callable[[argparse.Namespace, list[PlannedRun]], int]) -> Parser:
         sub = commands.add_parser(name, help=purpose, description=purpose)
         sub.set_defaults(action=action)
         sub.add_argument("grid", type=find_grid, help=f"a TOML file, or one of {', '.join(shipped_grids())}")
@@ -54,6 +54,7 @@ def build_parser() -> Parser:
     submit.add_argument("--gres", default="gpu:1", help="an Atari task's GPU, or none (default: %(default)s)")
     submit.add_argument("--runs-per-gpu", type=positive, default=1, help="Atari runs in a task (default: 1)")
     submit.add_argument("--throttle", type=positive, help="the most tasks to run at a time")
+    submit.add_argument("--max-tasks", type=positive, help="queue only this many tasks now, for a site's submit limit")
     submit.add_argument("--sbatch-script", type=Path, default=slurm.SBATCH_SCRIPT, help="your copy of array.sbatch")
     submit.add_argument("--dry-run", action="store_true", help="print the sbatch commands and change nothing")
     command("status", "Show where each run stands.", show_status)
@@ -67,7 +68,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     return build_parser().parse_args(argv[:split], argparse.Namespace(sbatch_options=argv[split + 1 :]))
 
 
-def narrow(runs: list[Run], kind: str, patterns: list[str] | None, value: Callable[[Run], str]) -> list[Run]:
+def narrow(
+    runs: list[PlannedRun], kind: str, patterns: list[str] | None, value: Callable[[PlannedRun], str]
+) -> list[PlannedRun]:
     if not patterns:
         return runs
     values, wanted = {value(run) for run in runs}, set()
@@ -78,42 +81,42 @@ def narrow(runs: list[Run], kind: str, patterns: list[str] | None, value: Callab
     return [run for run in runs if value(run) in wanted]
 
 
-def survey(runs: list[Run], log_dir: Path) -> list[Status]:
-    queued = slurm.queued_names(log_dir)
-    return [read_status(run, queued) for run in runs]
+def survey(runs: list[PlannedRun], log_dir: Path) -> list[Status]:
+    queued, folders = slurm.queued_names(log_dir), Folders(log_dir)
+    return [read_status(run, folders, queued) for run in runs]
 
 
-def find_due(runs: list[Run], log_dir: Path) -> list[Status]:
+def find_due(runs: list[PlannedRun], log_dir: Path) -> list[Status]:
     statuses = survey(runs, log_dir)
-    if others := summary(status for status in statuses if not status.due):
-        print(f"Not starting: {others}", file=sys.stderr)
+    if others := summary([status for status in statuses if not status.due]):
+        say(f"Not starting: {others}")
     return [status for status in statuses if status.due]
 
 
-def list_runs(options: argparse.Namespace, runs: list[Run]) -> int:
+def list_runs(options: argparse.Namespace, runs: list[PlannedRun]) -> int:
     print(*(shlex.join(run.job.command) for run in runs), sep="\n")
     return 0
 
 
-def show_status(options: argparse.Namespace, runs: list[Run]) -> int:
+def show_status(options: argparse.Namespace, runs: list[PlannedRun]) -> int:
     statuses = survey(runs, options.log_dir)
     print(*table(statuses), f"{options.log_dir}: {summary(statuses)}", sep="\n")
     return 0
 
 
-def run_locally(options: argparse.Namespace, runs: list[Run]) -> int:
+def run_locally(options: argparse.Namespace, runs: list[PlannedRun]) -> int:
     if not (due := find_due(runs, options.log_dir)):
         return 0
     code = run_here(runs, due, options.jobs)
     statuses = survey(runs, options.log_dir)
     failures = table([status for status in statuses if status.state == "failed"])
-    print(*failures, f"{options.log_dir}: {summary(statuses)}", sep="\n", file=sys.stderr)
+    say("\n".join([*failures, f"{options.log_dir}: {summary(statuses)}"]))
     if code == EXIT_STOPPED:
-        print("Stopped. The same command continues.", file=sys.stderr)
+        say("Stopped. The same command continues.")
     return code
 
 
-def submit_runs(options: argparse.Namespace, runs: list[Run]) -> int:
+def submit_runs(options: argparse.Namespace, runs: list[PlannedRun]) -> int:
     request = slurm.Request(*(getattr(options, field.name) for field in dataclasses.fields(slurm.Request)))
     slurm.check(request, options.log_dir)
     with slurm.submission_lock(options.log_dir, request.dry_run):
@@ -130,6 +133,8 @@ def dispatch(options: argparse.Namespace) -> int:
     runs = narrow(runs, "env", options.env, lambda run: run.args.env_id)
     runs = narrow(runs, "variant", options.variant, lambda run: run.variant)
     runs = narrow(runs, "seed", options.seed, lambda run: str(run.args.seed))
+    if options.command != "status":
+        check_envs(runs)
     return options.action(options, runs)
 
 
@@ -141,7 +146,7 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # `list | head`; the redirection keeps Python's last flush from failing too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (SweepError, OSError, UnicodeError) as error:
+    except (UsageError, OSError, UnicodeError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

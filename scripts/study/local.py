@@ -8,10 +8,10 @@ import time
 import psutil
 from tqdm import tqdm
 
-from .grid import Run
+from .grid import PlannedRun
 from .job import Job
-from .pool import run_jobs
-from .status import Status, read_status
+from .pool import WAITING, run_jobs, say
+from .status import Folders, Status, read_status
 
 RUNS_PER_GPU = 4
 REFRESH_SECONDS = 2
@@ -30,8 +30,8 @@ def visible_gpus() -> list[str]:
     return named.split(",")[:count] if named else [str(index) for index in range(count)]
 
 
-def default_jobs(runs: list[Run], cores: int, gpus: int, free_bytes: int) -> int:
-    limits = [cores, free_bytes // max(run.memory_bytes for run in runs)]
+def default_jobs(runs: list[PlannedRun], cores: int, gpus: int, free_bytes: int) -> int:
+    limits = [cores, free_bytes // max(run.memory_bytes(gpus > 0 and run.args.cuda) for run in runs)]
     if gpus:
         limits.append(gpus * RUNS_PER_GPU)
     return max(1, min(limits))
@@ -45,30 +45,32 @@ class Progress:
         self.steps = {status.run.job.name: status.step for status in due}
         self.ended = 0
         self.refreshed = time.monotonic()
-        total = sum(run.args.total_timesteps for run in self.runs.values())
+        total = sum(run.length for run in self.runs.values())
         self.bar = tqdm(
             total=total, initial=sum(self.steps.values()), unit="step", unit_scale=True, smoothing=0, disable=None
         )
 
-    def read(self, job: Job) -> None:
-        step = read_status(self.runs[job.name]).step
-        self.bar.update(step - self.steps[job.name])
-        self.steps[job.name] = step
+    def read(self, jobs: list[Job]) -> None:
+        if jobs and not self.bar.disable:
+            folders = Folders(jobs[0].log_dir)
+            for job in jobs:
+                step = read_status(self.runs[job.name], folders).step
+                self.bar.update(step - self.steps[job.name])
+                self.steps[job.name] = step
 
     def on_poll(self, running: list[Job]) -> None:
         if time.monotonic() - self.refreshed > REFRESH_SECONDS:
             self.refreshed = time.monotonic()
-            for job in running:
-                self.read(job)
+            self.read(running)
             self.bar.set_postfix_str(f"{len(running)} running")
 
-    def on_end(self, job: Job, outcome: str) -> None:
-        self.read(job)
-        self.ended += 1
-        tqdm.write(f"[{self.ended}/{len(self.runs)}] {outcome}: {job.name}", file=sys.stderr)
+    def report(self, job: Job, outcome: str) -> None:
+        self.read([job])
+        self.ended += outcome != WAITING
+        say(f"[{self.ended}/{len(self.runs)}] {outcome}: {job.name}", tqdm.write)
 
 
-def run_here(runs: list[Run], due: list[Status], jobs: int | None) -> int:
+def run_here(runs: list[PlannedRun], due: list[Status], jobs: int | None) -> int:
     cores = count_cores()
     gpus = visible_gpus() if any(run.args.cuda for run in runs) else []
     # Sized by all the runs, not by those that are left, so a resumed run keeps its thread count and its rounding.
@@ -80,7 +82,7 @@ def run_here(runs: list[Run], due: list[Status], jobs: int | None) -> int:
     todo = [status.run.job for status in due]
     logs = todo[0].log.parent
     logs.mkdir(parents=True, exist_ok=True)  # a folder that can't be made is refused before any progress shows
-    print(f"Running {len(todo)}, {min(jobs, len(todo))} at a time; logs: {logs}", file=sys.stderr)
+    say(f"Running {len(todo)}, {min(jobs, len(todo))} at a time; logs: {logs}")
     progress = Progress(due)
     with progress.bar:
-        return run_jobs(todo, slots, progress.on_end, progress.on_poll)
+        return run_jobs(todo, slots, progress.report, progress.on_poll)

@@ -11,20 +11,24 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock
-
-from . import SweepError
-from .grid import ROOT, Run
-from .job import Job
+from . import ROOT, UsageError
+from .grid import PlannedRun
+from .job import Job, lease
 from .pool import run_jobs
 
 SBATCH_SCRIPT = ROOT / "scripts" / "array.sbatch"
 DEFAULT_ARRAY_LIMIT = 1001  # SLURM's own default, for a dry run on a machine without it
 RESTARTS = 2  # of a killed run within one task; a run that is always killed has probably outgrown --mem
+
+RIVALS = {  # the options that sbatch refuses beside one of ours, or that ask for the same thing
+    "mem": r"--mem-per-[cg]pu",
+    "cpus-per-task": r"--cpus-per-gpu",
+    "gres": r"--gpus|-G|--gres[= ]\S*gpu",
+}
 
 T = TypeVar("T")
 
@@ -41,9 +45,15 @@ class Request:
     gres: str
     runs_per_gpu: int
     throttle: int | None
+    max_tasks: int | None
     sbatch_script: Path
     sbatch_options: list[str]
     dry_run: bool
+
+    def overrides(self, name: str) -> bool:
+        """Whether the user asks for this resource in a way of their own: after `--`, or in the sbatch script."""
+        directives = re.findall(r"^#SBATCH\s+([^#\n]*)", self.sbatch_script.read_text(encoding="utf-8"), re.MULTILINE)
+        return bool(re.search(rf"(^|\s)({RIVALS[name]})", " ".join([*self.sbatch_options, *directives])))
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,9 @@ class Array:
 def call(*command: str) -> str:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
-        raise SweepError(f"{command[0]} failed: {'; '.join(done.stderr.strip().splitlines())}")
+        full = re.search("MaxSubmit|GrpSubmit|submit limit|job queue full|temporarily unable to accept", done.stderr)
+        advice = ". If the site limits queued jobs, submit in parts with --max-tasks N, and repeat as they end"
+        raise UsageError(f"{command[0]} failed: {'; '.join(done.stderr.strip().splitlines())}{advice if full else ''}")
     sys.stderr.write(done.stderr)  # sites put their warnings here
     return done.stdout
 
@@ -80,7 +92,7 @@ def queued_names(log_dir: Path) -> set[str]:
 def array_limit(dry_run: bool) -> int:
     try:
         config = call("scontrol", "show", "config")
-    except (SweepError, FileNotFoundError):
+    except (UsageError, FileNotFoundError):
         if not dry_run:
             raise
         print(f"SLURM doesn't answer here, so this assumes arrays of up to {DEFAULT_ARRAY_LIMIT}", file=sys.stderr)
@@ -88,7 +100,7 @@ def array_limit(dry_run: bool) -> int:
     limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config)
     limit = min(map(int, limits), default=DEFAULT_ARRAY_LIMIT)
     if limit == 0:
-        raise SweepError("this cluster allows no job arrays (MaxArraySize is 0)")
+        raise UsageError("this cluster allows no job arrays (MaxArraySize is 0)")
     return limit
 
 
@@ -96,21 +108,28 @@ def chunks(items: list[T], size: int) -> list[list[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def plan_arrays(runs: list[Run], request: Request, limit: int) -> Iterator[Array]:
+def plan_arrays(runs: list[PlannedRun], request: Request, limit: int) -> Iterator[Array]:
     """An array's tasks all get the same resources, so classic control, Atari on CPUs and Atari on GPUs go apart."""
-    kinds: dict[tuple[bool, bool], list[Run]] = {}
+    kinds: dict[tuple[bool, bool], list[PlannedRun]] = {}
+    granted, room = request.gres != "none" or request.overrides("gres"), request.max_tasks or len(runs)
     for run in runs:
-        kinds.setdefault((run.script.ATARI, run.args.cuda and request.gres != "none"), []).append(run)
+        kinds.setdefault((run.script.ATARI, run.args.cuda and granted), []).append(run)
     for (atari, gpu), alike in sorted(kinds.items()):
         together = min(request.runs_per_gpu, len(alike)) if gpu else 1
         cpus = request.cpus or max(run.args.threads or (2 if atari else 1) for run in alike)
         resources: dict[str, object] = {
             "cpus-per-task": cpus * together,
-            "mem": request.mem or f"{math.ceil(together * max(run.memory_bytes for run in alike) / 2**30)}G",
+            "mem": request.mem or f"{math.ceil(together * max(run.memory_bytes(gpu) for run in alike) / 2**30)}G",
             "gres": request.gres if gpu else None,
         }
-        for tasks in chunks(chunks([run.job for run in alike], together), limit):
-            yield Array(tasks, resources)
+        resources = {name: value for name, value in resources.items() if not request.overrides(name)}
+        # A node may show GPUs that weren't granted.
+        jobs = [
+            replace(run.job, command=run.job.command + ["--no-cuda"] * (run.args.cuda and not gpu)) for run in alike
+        ]
+        tasks = chunks(jobs, together)[:room]
+        room -= len(tasks)
+        yield from (Array(part, resources) for part in chunks(tasks, limit))
 
 
 def sbatch_command(array: Array, request: Request, name: str, manifest: Path, after: str | None) -> list[str]:
@@ -132,11 +151,11 @@ def sbatch_command(array: Array, request: Request, name: str, manifest: Path, af
 
 def check(request: Request, log_dir: Path) -> None:
     if not request.dry_run and not shutil.which("sbatch"):
-        raise SweepError("sbatch isn't on PATH; `submit` needs SLURM, and `run` uses this machine")
+        raise UsageError("sbatch isn't on PATH; `submit` needs SLURM, and `run` uses this machine")
     if not request.sbatch_script.is_file():
-        raise SweepError(f"no such sbatch script: {request.sbatch_script}")
+        raise UsageError(f"no such sbatch script: {request.sbatch_script}")
     if "\\" in str(log_dir):
-        raise SweepError(f"SLURM can't write its output under a path with a backslash: {log_dir}")
+        raise UsageError(f"SLURM can't write its output under a path with a backslash: {log_dir}")
 
 
 def submission_lock(log_dir: Path, dry_run: bool) -> AbstractContextManager[object]:
@@ -144,12 +163,12 @@ def submission_lock(log_dir: Path, dry_run: bool) -> AbstractContextManager[obje
     if dry_run:
         return nullcontext()
     jobs_folder(log_dir).mkdir(parents=True, exist_ok=True)
-    return FileLock(jobs_folder(log_dir) / "lock")
+    return lease(jobs_folder(log_dir) / "lease")
 
 
-def submit(runs: list[Run], request: Request, name: str, log_dir: Path) -> None:
-    job_id = None
-    for array in plan_arrays(runs, request, array_limit(request.dry_run)):
+def submit(runs: list[PlannedRun], request: Request, name: str, log_dir: Path) -> None:
+    job_id, arrays = None, list(plan_arrays(runs, request, array_limit(request.dry_run)))
+    for array in arrays:
         # The tasks read their commands from this file, not from the grid. Named by its content, it never changes.
         tasks = [{job.name: job.command for job in task} for task in array.tasks]
         text = json.dumps({"log_dir": str(log_dir), "tasks": tasks})
@@ -168,11 +187,13 @@ def submit(runs: list[Run], request: Request, name: str, log_dir: Path) -> None:
         for job in jobs:
             job.failure.unlink(missing_ok=True)
         print(f"Submitted job {job_id}: runs {len(jobs)}, tasks {len(tasks)}", flush=True)
+    if left := len(runs) - sum(len(task) for array in arrays for task in array.tasks):
+        print(f"{left} runs are left for a later submit", file=sys.stderr)
 
 
 def run_task(manifest: Path) -> int:
     if "SLURM_ARRAY_TASK_ID" not in os.environ:
-        raise SweepError("`task` runs only inside a job array; use `submit`")
+        raise UsageError("`task` runs only inside a job array; use `submit`")
     saved = json.loads(manifest.read_bytes())
     commands = saved["tasks"][int(os.environ["SLURM_ARRAY_TASK_ID"])]
     jobs = [Job(name, command, Path(saved["log_dir"])) for name, command in commands.items()]

@@ -27,6 +27,7 @@ class Study:
         (self.folder / "grid.toml").write_text("\n".join([*lines, text]))
 
     def sweep(self, command, *options, grid="grid.toml"):
+        self.capsys.readouterr()
         code = main([command, grid, *options])
         return subprocess.CompletedProcess(command, code, *self.capsys.readouterr())
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from scripts.study.grid import GRIDS, ROOT, load_grid, shipped_grids
+from scripts.study import ROOT
+from scripts.study.grid import GRIDS, load_grid, shipped_grids
 
 SIZES = {
     "es_c51_paper": 440,
@@ -96,16 +97,18 @@ def test_listed_commands_keep_text_as_text_in_a_shell(study):
         ("[block]", {}, "[[block]]"),
         ("flags.prob_clam = 0.1", {}, "did you mean 'prob_clamp'?"),
         ("flags.gamma = 2", {}, "--gamma"),
-        ("flags.gamma = true", {}, "--gamma"),
-        ("flags.gamma = [0.9, 0.99]", {}, "a variant for each"),
+        ("flags.gamma = [0.9, 2]", {}, "--gamma"),
+        ("flags.gamma = []", {}, "empty list"),
+        ("flags.threads = [1, 2]", {}, "must vary what is learnt"),
+        ("flags.env_kwargs.slippery = 1", {}, "slippery"),
+        (f"flags = {{ gamma = {[0.5] * 99}, v_min = {[0] * 99} }}", {"seeds": list(range(1000))}, "up to 100,000 runs"),
         ("flags.seed = 3", {}, "set by `seeds`"),
         ("flags = '--gamma 0.9'", {}, "must be a table"),
-        ("variants.a.exploration = 'adaptiv'", {}, "variant 'a'"),
         ("variants.a = 3", {}, "`variants.a` must be a table"),
         ('variants."a\\nb" = {}', {}, "line break"),
         ("flags = {", {}, "grid.toml: "),
-        ("", {"envs": ["CartPole-v1", "Acrobat-v1"]}, "Acrobot-v1"),
-        ("", {"envs": ["PongNoFrameskip-v4"]}, "Atari"),
+        ("", {"envs": ["CartPole-v1", "Acrobat-v1"]}, "`Acrobot`"),
+        ("", {"envs": ["PongNoFrameskip-v4"]}, "_atari.py"),
         ("", {"envs": []}, "`envs` must be"),
         ("", {"seeds": 10}, "`seeds` must be"),
         ("", {"seeds": [1, -1]}, "--seed"),
@@ -119,6 +122,23 @@ def test_a_mistake_is_refused_before_anything_starts(study, text, keys, message)
     assert not study.runs.exists()
 
 
+@pytest.mark.parametrize("flag", ["gamma = true", "exploration = 'adaptiv'", "batch_size = 1.5"])
+def test_a_value_that_the_script_cant_read_is_refused_with_its_variant(study, flag):
+    study.grid(f"variants.a.{flag}", scripts=["es_c51"], envs=["CartPole-v1"])
+    done = study.sweep("run")
+    assert done.returncode == 2 and "variant 'a'" in done.stderr and flag[:5] in done.stderr
+
+
+def test_lists_are_crossed_and_whole_numbers_are_taken_as_written(study):
+    flags = "flags = { total_timesteps = 1e6, batch_size = '1,024', gamma = [0.9, 1], env_kwargs.is_slippery = false }"
+    study.grid(f"{flags}\nvariants.n = {{ n_step = [1, 3.0] }}", scripts=["mwg"], envs=["FrozenLake-v1"], seeds=[1.0])
+    runs = load_grid(Path("grid.toml"), study.runs)
+    assert [(run.args.gamma, run.args.n_step) for run in runs] == [(0.9, 1), (0.9, 3), (1, 1), (1, 3)]
+    args = runs[1].script.parse_args(runs[1].job.command[2:])
+    assert (args.total_timesteps, args.batch_size, args.env_kwargs) == (10**6, 1024, {"is_slippery": False})
+    assert runs[1].job.name == "FrozenLake-v1__mwg-n__1@gamma=0.9@n_step=3"
+
+
 def test_bad_options_and_scripts_are_refused(study):
     study.grid()
     assert "did you mean 'quick'?" in study.refusal("list", grid="quik")
@@ -126,14 +146,15 @@ def test_bad_options_and_scripts_are_refused(study):
     assert "choose from 1" in study.refusal("list", "--seed", "2")
     assert "from 1 up" in study.refusal("run", "--jobs", "0")
     assert "Not a directory" in study.refusal("run", "--log-dir", "grid.toml/runs")
-    for source, message in ("def (", "SyntaxError"), ("", "lacks Args"):
+    for source, message in ("def (", "SyntaxError"), ("", "lacks FORMAT"):
         Path("fork.py").write_text(source)
         study.grid(scripts=["fork.py"])
         assert message in study.refusal("list")
 
 
 def test_it_works_in_the_wheels_layout(study):
-    shutil.copytree(ROOT / "scripts", "distrl/scripts")
+    for name in "scripts", "analysis":
+        shutil.copytree(ROOT / name, f"distrl/{name}")
     shutil.copy("toy.py", "distrl/shipped.py")
     study.grid(scripts=["shipped"])
     entry = "import sys; from distrl.scripts.sweep import main; sys.exit(main())"

@@ -38,8 +38,42 @@ def test_only_atari_asks_for_a_gpu_and_can_share_it(study, program):
         [array.get(key) for key in ("--array", "--gres", "--cpus-per-task", "--mem")]
         for array in dry_run(study, "--runs-per-gpu", "3")
     ]
-    assert shapes == [["0-4", None, "1", "1G"], ["0-1", "gpu:1", "6", "30G"]]
+    assert shapes == [["0-4", None, "1", "2G"], ["0-1", "gpu:1", "6", "30G"]]
     assert ["--gres" in array for array in dry_run(study, "--gres", "none")] == [False, False]
+
+
+def test_runs_without_a_granted_gpu_use_the_cpu(study, program):
+    study.grid(scripts=["toy_atari.py"])
+    for options, words in (["--gres=none"], 1), (["--gres=none", "--", "--gpus=1"], 0), ([], 0):
+        study.sweep("submit", *options)
+        assert (study.runs / "sweep" / "slurm" / "7.job").read_text().count("--no-cuda") == words
+
+
+@pytest.mark.parametrize(
+    "theirs, ours",
+    [
+        ("--mem-per-cpu=4G", "--mem"),
+        ("--mem-per-gpu=4G", "--mem"),
+        ("--cpus-per-gpu=2", "--cpus-per-task"),
+        ("--gpus=1", "--gres"),
+    ],
+)
+def test_the_users_option_replaces_its_rival(study, program, theirs, ours):
+    study.grid(scripts=["toy_atari.py"])
+    (study.folder / "site.sbatch").write_text(f"#!/bin/sh\n#SBATCH {theirs}\n")
+    for options in ["--", theirs], ["--sbatch-script", "site.sbatch"]:
+        assert {"--mem", "--cpus-per-task", "--gres"} - dry_run(study, *options)[0].keys() == {ours}
+
+
+def test_a_site_with_a_submit_limit_gets_the_grid_in_parts(study, program):
+    study.grid(seeds=[1, 2, 3, 4, 5])
+    done = study.sweep("submit", "--max-tasks", "3")
+    assert (done.stdout, done.stderr) == ("Submitted job 7: runs 3, tasks 3\n", "2 runs are left for a later submit\n")
+    program("squeue", "echo 7_0; echo 7_1; echo 7_2")
+    assert "runs 2" in study.sweep("submit", "--max-tasks", "3").stdout
+    program("squeue", "")
+    program("sbatch", "echo 'sbatch: error: AssocMaxSubmitJobLimit' >&2; exit 1")
+    assert "--max-tasks" in study.refusal("submit")
 
 
 def test_options_reach_sbatch_as_text(study, program):

@@ -1,11 +1,12 @@
 """A script with the training scripts' interface and no torch, so that the sweep's tests start in milliseconds.
 
-The env id picks what it does: Done finishes, Crash fails, Refuse exits before it has a folder, Die is killed, and
-Wait runs until it is stopped or a file named `go` appears in its log folder.
+The env id picks what it does: Done finishes, Crash fails, Refuse exits before it has a folder, Die is killed, Held
+is refused once as if locked, and Wait runs until it is stopped or a file named `go` appears in its log folder.
 """
 
 import argparse
 import dataclasses
+import hashlib
 import json
 import os
 import signal
@@ -13,6 +14,7 @@ import sys
 import time
 from pathlib import Path
 
+FORMAT = 2
 ATARI = Path(__file__).stem.endswith("atari")
 
 
@@ -42,7 +44,11 @@ def parse_args(argv):
 
 
 def check_args(args):
-    if args.env_id not in ("Done", "Crash", "Refuse", "Die", "Wait"):
+    pass
+
+
+def make_env(args):
+    if args.env_id not in ("Done", "Crash", "Refuse", "Die", "Wait", "Held"):
         raise UsageError(f"no such env: {args.env_id}")
 
 
@@ -54,7 +60,16 @@ def folder_of(args):
     return Path(args.log_dir, f"{args.env_id}__{args.exp_name}__{args.seed}__0")
 
 
-def find_run(args):
+def learning_settings(args):
+    return {"total_timesteps": args.total_timesteps}
+
+
+def read_status(folder):
+    path = folder / "status.json"
+    return json.loads(path.read_text()) if path.exists() else {"state": "stopped", "step": 0}
+
+
+def find_run(args, folders):
     if (folder_of(args) / "damaged").exists():
         raise UsageError("status.json is damaged")
     return folder_of(args) if folder_of(args).exists() else None
@@ -64,14 +79,25 @@ def main(args):
     if args.env_id == "Refuse":
         print("error: not enough memory")
         return 2
+    if args.env_id == "Held" and not Path(args.log_dir, "go").exists():
+        Path(args.log_dir, "go").touch()
+        print("error: another process is training it")
+        return 2
     folder = folder_of(args)
     folder.mkdir(parents=True, exist_ok=True)
+    config = {
+        "learning": learning_settings(args),
+        "script_sha256": hashlib.sha256(Path(__file__).read_bytes()).hexdigest(),
+    }
+    (folder / "config.json").write_text(json.dumps(config))
     with (folder / "launches.jsonl").open("a") as launches:
         slot = {"gpu": os.environ.get("CUDA_VISIBLE_DEVICES"), "cores": os.environ.get("OMP_NUM_THREADS")}
         print(json.dumps(vars(args) | slot), file=launches)
 
     def save(state, step):
-        (folder / "draft").write_text(json.dumps({"state": state, "step": step, "error": "the loss is NaN"}))
+        (folder / "draft").write_text(
+            json.dumps({"state": state, "step": step, "error": "the loss is NaN", "return": 12.5})
+        )
         (folder / "draft").replace(folder / "status.json")
 
     stops = []

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,17 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import es_c51
 import es_c51_atari
+import mwg
 import mwg_atari
 import ql_c51
 import ql_c51_atari
+from analysis.play.loader import load_script
 
-SCRIPTS = (es_c51, ql_c51, es_c51_atari, ql_c51_atari, mwg_atari)
+SCRIPTS = (es_c51, ql_c51, es_c51_atari, ql_c51_atari, mwg_atari, mwg)
+KINDS = (es_c51, es_c51_atari, mwg_atari, mwg)
+
+
+needs_minatar = pytest.mark.skipif(not find_spec("minatar"), reason="needs `pip install minatar`")
 
 
 def name_of(value):
@@ -31,6 +38,16 @@ def short(script, log_dir, **flags):
     else:
         quick = {"total_timesteps": 2000, "learning_starts": 500, "buffer_size": 700, "batch_size": 16}
     return script.Args(**({"log_dir": str(log_dir), "cuda": False, "threads": 1} | quick | flags))
+
+
+def fork(script, path, *edits):
+    """A copy of a script with each (old, new) edit made, as a user would."""
+    text = Path(script.__file__).read_text()
+    for old, new in edits:
+        assert text.count(old) == 1, old
+        text = text.replace(old, new)
+    path.write_text(text)
+    return load_script(path, ())
 
 
 def launch(script, flags, folder, **options):
@@ -61,10 +78,19 @@ def curve(folder, tag):
 
 
 def assert_same_run(one, other):
-    assert (one / "episodes.csv").read_text() == (other / "episodes.csv").read_text()
+    for name in ("episodes.csv", "eval.csv"):
+        assert (one / name).read_text() == (other / name).read_text()
     for tag in ("charts/episodic_return", "losses/loss"):
         assert curve(one, tag) == curve(other, tag)
     torch.testing.assert_close(weights(one), weights(other), rtol=0, atol=0)
+
+
+class Crash(BaseException):
+    """Like kill -9, it leaves the status at `running` and the logs ahead of the checkpoint."""
+
+
+def crash(run):
+    raise Crash
 
 
 def train_with(script, args, happenings):

@@ -1,7 +1,10 @@
 """Tiny environments whose true returns are known."""
 
+import random
+
 import gymnasium as gym
 import numpy as np
+import torch
 
 
 class Probe(gym.Env):
@@ -64,6 +67,46 @@ class Offset(Coin):
 class Picture(Coin):
     observation_space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
 
+    def observe(self):
+        return np.full((8, 8, 3), self.t, np.uint8)
+
+
+class Nested(Coin):
+    observation_space = gym.spaces.Dict(t=gym.spaces.Discrete(2), flags=gym.spaces.MultiBinary(3))
+
+    def observe(self):
+        return {"t": self.t, "flags": np.ones(3, np.int8)}
+
+
+class Ragged(Coin):
+    observation_space = gym.spaces.Sequence(gym.spaces.Discrete(2))
+
+
+class Careless(Endless):
+    """Draws from every global generator, at a reset and at each step."""
+
+    def observe(self):
+        return np.array([np.random.normal() + random.random(), torch.rand(()).item()], np.float32)
+
+    def pay(self, action):
+        return np.random.uniform() * action
+
+
+class Broken(Endless):
+    def __init__(self, part="reward"):
+        self.part = part
+
+    def observe(self):
+        return super().observe() + (np.nan if (self.t, self.part) == (3, "observation") else 0)
+
+    def pay(self, action):
+        return np.nan if (self.t, self.part) == (2, "reward") else 1.0
+
+
+class Rich(Endless):
+    def pay(self, action):
+        return 50.0
+
 
 class Drifting(Endless):
     """Has a state that no reset clears."""
@@ -75,5 +118,5 @@ class Drifting(Endless):
         return np.array([self.steps, 0], np.float32)
 
 
-for probe in (Coin, EqualMeans, Endless, Counter, Offset, Picture, Drifting):
+for probe in (Coin, EqualMeans, Endless, Counter, Offset, Picture, Nested, Ragged, Careless, Broken, Rich, Drifting):
     gym.register(f"{probe.__name__}-v0", probe, max_episode_steps=5)

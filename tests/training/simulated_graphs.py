@@ -34,7 +34,7 @@ class Graph(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def capture(graph, stream):
+def capture(graph):
     try:
         with graph:
             yield
@@ -44,16 +44,9 @@ def capture(graph, stream):
 
 
 def simulate(script, monkeypatch):
-    """Sends the script's CPU runs down its CUDA path."""
-    streams = {name: getattr(torch.cpu, name) for name in ("Stream", "stream", "current_stream")}
+    """Under --compile on, the script's CPU runs then capture graphs as they would on a GPU."""
+    streams = {name: getattr(torch.cpu, name) for name in ("stream", "current_stream")}
     for name, stand_in in (streams | {"CUDAGraph": Graph, "graph": capture}).items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())
     monkeypatch.setattr(Graph, "replays", 0)
-
-    class Device(script.Device):
-        def __init__(self, name, fast):
-            super().__init__("cpu")
-            self.api, self.graphs = torch.cuda, True
-
-    monkeypatch.setattr(script, "Device", Device)
+    monkeypatch.setattr(script, "compile_for_cpu", script.capture_graph)

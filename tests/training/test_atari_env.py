@@ -2,6 +2,7 @@ import itertools
 import tomllib
 from pathlib import Path
 
+import ale_py
 import cv2
 import gymnasium as gym
 import numpy as np
@@ -75,10 +76,68 @@ def test_mwg_plays_whole_games_without_no_ops_or_fire():
 
 
 def test_a_capped_game_is_a_time_out(monkeypatch):
-    monkeypatch.setitem(c51.find_spec("ALE/Pong-v5").kwargs, "max_num_frames_per_episode", 200)
+    monkeypatch.setitem(gym.spec("ALE/Pong-v5").kwargs, "max_num_frames_per_episode", 200)
     env = mwg.make_env(mwg.Args(env_id="ALE/Pong-v5"))
     assert [env.step(0)[2:] for _ in range(50)] == [(False, False)] * 49 + [(False, True)]
     assert env.reset().length == 200
+
+
+def test_a_time_limit_ends_the_game_even_as_a_life_is_lost():
+    free, steps = c51.make_env(c51.Args()), 1
+    while not free.step(0).terminated:
+        steps += 1
+    for limit in (steps - 1, steps):
+        env = c51.make_env(c51.Args(max_episode_steps=limit))
+        assert [env.step(0).truncated for _ in range(limit)] == [False] * (limit - 1) + [True]
+        assert len(env.reset().actions) == limit and env.ale.lives() == 5
+
+
+@pytest.fixture
+def registered(monkeypatch):
+    def registered(entry_point="ale_py.env:AtariEnv", max_episode_steps=None, **kwargs):
+        spec = gym.envs.registration.EnvSpec("Own-v0", entry_point, kwargs={"game": "breakout"} | kwargs)
+        spec.max_episode_steps = max_episode_steps
+        monkeypatch.setitem(gym.registry, "Own-v0", spec)
+        return c51.make_env(c51.Args(env_id="Own-v0"))
+
+    return registered
+
+
+def test_what_an_id_or_a_flag_carries_is_honoured(registered):
+    assert (registered().n_actions, registered().frames) == (4, "4 frames a step")
+    assert registered(full_action_space=True).n_actions == 18
+    assert registered(repeat_action_probability=0.5).ale.getFloat("repeat_action_probability") == 0.5
+    assert c51.make_env(c51.Args(env_kwargs={"full_action_space": True})).n_actions == 18
+    assert not np.array_equal(registered(difficulty=1).obs, registered().obs)
+
+
+class Subclass(ale_py.AtariEnv):
+    pass
+
+
+@pytest.mark.parametrize(
+    "options, name",
+    [
+        ({"frameskip": 3}, "frameskip"),
+        ({"obs_type": "ram"}, "obs_type"),
+        ({"sound_obs": True}, "sound_obs"),
+        ({"continuous": True}, "discrete"),
+        ({"max_episode_steps": 9}, "TimeLimit"),
+        ({"entry_point": Subclass}, "Subclass"),
+        ({"entry_point": lambda **kwargs: gym.wrappers.ClipReward(ale_py.AtariEnv(**kwargs), 0)}, "ClipReward"),
+    ],
+)
+def test_what_would_be_dropped_is_refused_by_name(registered, options, name):
+    with pytest.raises(c51.UsageError, match=name):
+        registered(**options)
+
+
+@pytest.mark.parametrize("env_id", ["ALE/Backgammon-v5", "ALE/VideoCheckers-v5"])
+def test_no_op_starts_press_nothing_where_action_0_is_fire(env_id, monkeypatch):
+    env, pressed = c51.make_env(c51.Args(env_id=env_id)), []
+    monkeypatch.setattr(env, "tick", lambda button: pressed.append(button.name) or 0.0)
+    env.begin()
+    assert env.buttons[0].name == "FIRE" and set(pressed[:-8]) == {"NOOP"} and pressed[-8:-4] == ["FIRE"] * 4
 
 
 def test_the_papers_environments_are_all_there():
@@ -100,7 +159,8 @@ def test_every_game_steps_and_replays_exactly(script, env_id):
         if step == 40:
             env.begin()  # a second game, which must not depend on what the first left behind
     copy = script.make_env(script.Args(env_id=env_id, seed=2))
-    list(copy.replay(env.episode))
+    actions = iter(env.episode.actions)
+    list(script.play(copy, lambda obs: next(actions), len(env.episode.actions), env.episode.start))
     for action in itertools.islice(itertools.cycle(range(env.n_actions)), 10):
         np.testing.assert_equal(copy.step(action), env.step(action))
     assert env.obs.shape == (84, 84, 4) and np.array_equal(copy.ale.getRAM(), env.ale.getRAM())

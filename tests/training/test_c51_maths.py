@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -28,17 +29,19 @@ def random_pmfs(seed, *shape):
     return (3 * torch.randn(*shape, generator=torch.Generator().manual_seed(seed))).softmax(-1)
 
 
-@pytest.mark.parametrize("spread", [es_c51.spread_sparse, es_c51.spread_dense])
+class AsIfOnAGpu(torch.Tensor):
+    is_cpu = False
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, AsIfOnAGpu])
 @given(seed=st.integers(0, 999), n_atoms=st.integers(2, 101), reward=numbers(-30, 30), discount=numbers(0, 1))
 @example(0, 51, 0.0, 0.0)  # lands on an atom
 @example(0, 51, 0.0, 1.0)  # all land on atoms
 @example(0, 51, 25.0, 0.99)
 @example(0, 51, -25.0, 0.99)
-def test_projection_matches_float64(spread, seed, n_atoms, reward, discount):
+def test_projection_matches_float64(kind, seed, n_atoms, reward, discount):
     args, pmf = es_c51.Args(n_atoms=n_atoms, v_min=-10, v_max=10), random_pmfs(seed, 2, n_atoms)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(es_c51, "spread_sparse", spread)
-        projected = es_c51.project(pmf, torch.tensor([reward, 1.0]), torch.tensor([discount, 0.5]), args)
+    projected = es_c51.project(pmf.as_subclass(kind), torch.tensor([reward, 1.0]), torch.tensor([discount, 0.5]), args)
     atoms = np.linspace(-10, 10, n_atoms)
     expected = [
         slow_projection(pmf[0].numpy(), reward, discount, atoms),
@@ -99,5 +102,8 @@ def test_extreme_values_stay_finite():
 
 def test_policy_metrics():
     q, after = torch.tensor([[1.0, 4, 2], [5, 0, 1]]), torch.tensor([[1.0, 4, 9], [5, 0, 1]])
-    metrics = es_c51.policy_metrics(q, after, torch.tensor([[0.5, 0.5, 0], [1, 0, 0]]), torch.tensor([2, 0]))
-    assert [value.item() for value in metrics.values()] == pytest.approx([3.5, math.log(2) / 2, 3, 0.5])
+    pi = torch.tensor([[0.5, 0.5, 0], [1, 0, 0]])
+    agent = SimpleNamespace(q=lambda output: output, online=lambda obs: after, policy=lambda q, tau: pi, level=0.25)
+    metrics = es_c51.policy_metrics(agent, es_c51.Batch(np.zeros(2), np.array([2, 0]), None, None, None), q)
+    means = [torch.as_tensor(value).float().mean().item() for value in metrics.values()]
+    assert means == pytest.approx([3.5, 0.25, math.log(2) / 2, 3, 0.5])

@@ -1,13 +1,16 @@
 """Known return distributions, learnt through the real `train`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from kit import name_of, short, weights
+from kit import KINDS, name_of, short, train_with, weights
 from torch import nn
 
 import es_c51
 import es_c51_atari
+import mwg as small
 import mwg_atari as mwg
 import ql_c51
 import ql_c51_atari
@@ -52,7 +55,7 @@ def test_the_twins_act_alike_until_the_first_update(twins, tmp_path, monkeypatch
         log, act = [], script.Agent.act
 
         def logged(agent, obs, rng, log=log, act=act):
-            log.append((act(agent, obs, rng), agent.last_pi))
+            log.append((act(agent, obs, rng), agent.last_pi.copy()))
             return log[-1][0]
 
         monkeypatch.setattr(script.Agent, "act", logged)
@@ -69,7 +72,7 @@ class Corridor:
     n_actions, frames = 2, "1 frame a step"
 
     def __init__(self, script):
-        self.script, self.rng, self.episode = script, np.random.default_rng(0), None
+        self.script, self.rng, self.episode = script, np.random.default_rng(0), script.Episode({})
         self.reset()
 
     def reset(self):
@@ -98,7 +101,7 @@ def test_the_atari_loop_learns_a_bimodal_return(script, tmp_path, monkeypatch):
     flags = {"total_timesteps": 6000, "buffer_size": 6000, "batch_size": 32, "gamma": 1, "learning_rate": 3e-3}
     flags |= {"n_step": 1, "n_samples": 96} if script is mwg else {"n_atoms": 3, "v_min": -1, "v_max": 1}
     args, env = short(script, tmp_path, **flags), Corridor(script)
-    network = script.Agent(args, env, script.Device("cpu")).online
+    network = script.Agent(args, env).online
     network.load_state_dict(weights(script.train(args)))
     output = network(torch.tensor(env.obs[None]))[0].detach()
     if script is mwg:
@@ -109,3 +112,92 @@ def test_the_atari_loop_learns_a_bimodal_return(script, tmp_path, monkeypatch):
     else:
         masses = output.softmax(1)
     np.testing.assert_allclose(masses, [[0, 1, 0], [0.3, 0, 0.7]], atol=0.15)
+
+
+def test_mwg_learns_a_terminal_rewards_distribution(tmp_path):
+    args = short(small, tmp_path, env_id="probes:Coin-v0", total_timesteps=6000, buffer_size=6000, train_frequency=4)
+    args = replace(args, batch_size=64, learning_rate=3e-3)
+    network = small.MixtureNetwork(args, (2,), 2)
+    network.load_state_dict(weights(small.train(args)))
+    mixture = small.mixture_head(network(torch.tensor([[1.0, 0.0]]))[0].detach())
+    below = torch.distributions.Normal(mixture.mean, mixture.std).cdf(torch.tensor([-2, 0, 1, 3])[:, None, None])
+    np.testing.assert_allclose((below * mixture.weight).sum(2).T, [[0, 0.3, 0.3, 1]] * 2, atol=0.1)
+
+
+def wired(script, **flags):
+    """An agent whose two networks differ, a batch, and the rest of the loss's inputs."""
+    args, rng = short(script, "unused", **flags), script.seed_all(0)
+    agent = script.Agent(args, env := script.make_env(args))
+    agent.target.load_state_dict(script.Agent(args, env).online.state_dict())
+    obs = torch.tensor(
+        rng.uniform(0, 255 if script.ATARI else 3, (2, args.batch_size, *env.obs.shape)).astype(env.obs.dtype)
+    )
+    ones = torch.ones(args.batch_size)
+    extras = script.draw_noise(args, rng) if script.ALGORITHM == "MWG" else [0.01]
+    return agent, script.Batch(obs[0], ones.long(), ones, 0.9 * ones, obs[1]), list(map(torch.tensor, extras))
+
+
+def assert_only_the_online_network_learns(agent, loss, expected):
+    torch.testing.assert_close(loss, expected, rtol=1e-6, atol=0)
+    loss.backward()
+    assert all(w.grad.any() for w in agent.online.parameters()) and all(
+        w.grad is None for w in agent.target.parameters()
+    )
+
+
+@pytest.mark.parametrize("script", [es_c51, ql_c51, es_c51_atari, ql_c51_atari], ids=name_of)
+def test_c51_takes_the_values_policy_and_distributions_at_the_next_state_from_the_target(script):
+    agent, batch, (tau,) = wired(script)
+    pmfs = agent.target(batch.next_obs).softmax(2).detach()
+    q = pmfs @ agent.atoms
+    pi = (q / tau).softmax(1) if script.ALGORITHM == "ES-C51" else (q == q.amax(1, keepdim=True)).float()
+    loss, _, next_pmf = agent.loss(batch, tau)
+    torch.testing.assert_close(next_pmf, torch.einsum("ba,ban->bn", pi, pmfs), rtol=1e-5, atol=0)
+    target = script.project(next_pmf, batch.reward, batch.discount, agent.args)
+    assert_only_the_online_network_learns(
+        agent, loss, nn.functional.cross_entropy(agent.online(batch.obs)[:, 1], target)
+    )
+    torch.testing.assert_close(agent.pi(batch.obs[0], tau)[0], agent.q(agent.online(batch.obs[:1]))[0])
+
+
+@pytest.mark.parametrize("double_q", [False, True])
+@pytest.mark.parametrize("script", [small, mwg], ids=name_of)
+def test_mwg_takes_the_next_mixture_from_the_target_and_its_action_as_double_q_says(script, double_q):
+    agent, batch, noise = wired(script, double_q=double_q)
+    with torch.no_grad():
+        for network, favourite in (agent.online, 0), (agent.target, 1):
+            getattr(network, "network", network).head.bias.view(-1, 3, 5)[favourite, 0] += 3
+        following = script.mixture_head(agent.target(batch.next_obs)[:, 0 if double_q else 1])
+        current = script.mixture_head(agent.online(batch.obs)[:, 1])
+        target = script.target_mixture(current, following, batch, noise, agent.args)
+    loss, _, priorities = agent.loss(batch, *noise)
+    torch.testing.assert_close(priorities, script.priority(current, target))
+    assert_only_the_online_network_learns(agent, loss, script.squared_error(current, target, False))
+
+
+@pytest.mark.parametrize("script", KINDS, ids=name_of)
+def test_the_target_is_copied_on_schedule_after_that_steps_update(script, tmp_path):
+    args, same = short(script, tmp_path, total_timesteps=102, learning_starts=60, target_network_frequency=100), []
+
+    def compare(run):
+        same.append(all(map(torch.equal, run.agent.online.parameters(), run.agent.target.parameters())))
+
+    train_with(script, args, dict.fromkeys([60, 100, 101], compare))
+    assert same == [True, False, True]
+
+
+@pytest.mark.parametrize("script", [small, mwg], ids=name_of)
+def test_each_batchs_priorities_are_written_back(script, tmp_path, monkeypatch):
+    computed, priority, checked = [], script.priority, []
+    monkeypatch.setattr(script, "priority", lambda *mixtures: computed.append(priority(*mixtures)) or computed[-1])
+
+    def compare(run):
+        stored = run.replay.tree.levels[0].ravel()[run.replay.slots]
+        checked.append(
+            dict(zip(run.replay.slots, computed[-1].tolist(), strict=True))
+            == dict(zip(run.replay.slots, stored, strict=True))
+        )
+
+    args = short(script, tmp_path, total_timesteps=102, learning_starts=70, priorities=True)
+    train_with(script, args, dict.fromkeys([81, 101], compare))
+    assert checked == [True, True]

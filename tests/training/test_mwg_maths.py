@@ -7,6 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import es_c51
+import es_c51_atari
+import mwg as small
 import mwg_atari as mwg
 from mwg_atari import Mixture
 
@@ -139,9 +142,9 @@ def test_the_distribution_collapses_without_mixing(preset):
 
 
 def test_towers():
-    network = mwg.MixtureNetwork(mwg.Args(preset="authors"), 18)
+    network = mwg.MixtureNetwork(mwg.Args(preset="authors"), (84, 84, 4), 18)
     assert sum(weight.numel() for weight in network.parameters()) == pytest.approx(4.96e6, abs=5e3)
-    seven = mwg.MixtureNetwork(mwg.Args(preset="authors", n_components=7), 4)
+    seven = mwg.MixtureNetwork(mwg.Args(preset="authors", n_components=7), (84, 84, 4), 4)
     assert seven(torch.zeros(1, 84, 84, 4, dtype=torch.uint8)).shape == (1, 4, 3, 7)
 
 
@@ -155,3 +158,32 @@ def test_epsilon_and_reward():
     epsilons = [mwg.epsilon_schedule(step, mwg.Args()) for step in (1, 10_000, 505_000, 10**6, 10**7, 5 * 10**7)]
     assert epsilons == pytest.approx([1, 1, 0.51, 0.02, 0.002, 0.002])
     assert [mwg.shape_reward(r) for r in (100, -4, 0)] == pytest.approx([10.1, -2.004, 0])
+    assert [mwg.shape_reward(-4, name) for name in ("sign", "none")] == [-1, -4]
+
+
+def same_but_for_the_distribution(ours, theirs):
+    shared = vars(ours).keys() & vars(theirs).keys() - {"exp_name", "env_id"}
+    assert len(shared) > 35 and {name: getattr(ours, name) for name in shared}.items() <= vars(theirs).items()
+    assert (ours.double_q, ours.priorities, ours.adam_eps) == (False, False, 0.01 / theirs.batch_size)
+
+
+@pytest.mark.parametrize("flags", [{}, {"total_timesteps": 10**6, "batch_size": 64, "end_e": 0.05}])
+def test_the_matched_preset_is_the_c51_protocol(flags):
+    ours, theirs = mwg.Args(preset="matched", env_id="Qbert-v0", **flags), es_c51_atari.Args(env_id="Qbert-v0", **flags)
+    same_but_for_the_distribution(ours, theirs)
+    for step in (1, 50_000, 90_000, 10**6, 10**7):
+        assert mwg.epsilon_schedule(step, ours) == pytest.approx(es_c51_atari.epsilon_schedule(step, theirs))
+    envs = mwg.make_env(ours), es_c51_atari.make_env(theirs)
+    for action in np.random.default_rng(0).integers(6, size=300):
+        np.testing.assert_equal(*(outcomes := [env.step(action) for env in envs]))
+        if outcomes[0].terminated:
+            [env.reset() for env in envs]
+
+
+@pytest.mark.parametrize("shape", [(4,), (10, 10, 7)])
+def test_the_small_script_has_c51s_defaults_and_network(shape):
+    same_but_for_the_distribution(args := small.Args(), es_c51.Args())
+    networks = small.MixtureNetwork(args, shape, 3), es_c51.QNetwork(es_c51.Args(n_atoms=15), shape, 3)
+    networks[0].load_state_dict(networks[1].state_dict())
+    obs = torch.rand(2, *shape)
+    assert torch.equal(networks[0](obs).flatten(2), networks[1](obs)) and args.reward_transform == "none"

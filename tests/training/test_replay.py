@@ -1,12 +1,15 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import es_c51
+import mwg as small
 import mwg_atari as mwg
 
-SHAPE = (1, 2, 4)  # a frame is two bytes, which hold its serial number
+OBS = np.zeros((1, 2, 4), np.uint8)  # a frame is two bytes, which hold its serial number
 
 
 def play(replay, seed, steps, gamma=0.9):
@@ -26,14 +29,15 @@ def play(replay, seed, steps, gamma=0.9):
         yield naive
 
 
-def assert_true_to(naive, batch, n_step, size):
+def assert_true_to(naive, batch, n_step, size, flat=False):
+    """A flat replay also offers its newest transitions, with the steps that they have so far."""
     index = {obs.tobytes(): i for i, (obs, _, _) in enumerate(naive)}
     for obs, action, reward, discount, next_obs in zip(*batch, strict=True):
         i, expected, steps = index[obs.tobytes()], 0, 0
         while True:
             outcome = naive[i + steps][2]
             expected, steps = expected + 0.9**steps * outcome.reward, steps + 1
-            if outcome.terminated or outcome.truncated or steps == n_step:
+            if outcome.terminated or outcome.truncated or steps == n_step or (flat and i + steps == len(naive)):
                 break
         assert i >= len(naive) - size - n_step - 4 and action == naive[i][1]
         assert (reward, discount) == pytest.approx((expected, 0 if outcome.terminated else 0.9**steps), abs=1e-5)
@@ -43,7 +47,7 @@ def assert_true_to(naive, batch, n_step, size):
 @given(st.integers(0, 999), st.sampled_from([1, 2, 16]), st.sampled_from([1, 3]), st.booleans())
 def test_batches_match_a_naive_list_across_resets_time_outs_and_wrap_around(seed, size, n_step, prioritised):
     args, rng = mwg.Args(buffer_size=size, gamma=0.9, n_step=n_step), np.random.default_rng(seed)
-    replay = mwg.PrioritisedReplay(args, SHAPE) if prioritised else mwg.Replay(args, SHAPE, n_step)
+    replay = mwg.PrioritisedReplay(args, OBS) if prioritised else mwg.Replay(args, OBS)
     for naive in play(replay, seed, 70):
         if len(replay) and rng.random() < 0.6:
             assert_true_to(naive, replay.sample(8, rng), n_step, size)
@@ -52,14 +56,14 @@ def test_batches_match_a_naive_list_across_resets_time_outs_and_wrap_around(seed
 
 
 def test_every_transition_can_be_sampled():
-    replay = mwg.Replay(mwg.Args(buffer_size=100, gamma=0.9), SHAPE)
+    replay = mwg.Replay(mwg.Args(buffer_size=100, gamma=0.9, n_step=1), OBS)
     *_, naive = play(replay, 0, 50)
     seen = {obs.tobytes() for obs in replay.sample(3000, np.random.default_rng(0)).obs}
     assert seen >= {obs.tobytes() for obs, _, _ in naive[:-1]}
 
 
 def test_sampled_frequencies_follow_the_priorities():
-    replay, rng = mwg.PrioritisedReplay(mwg.Args(buffer_size=2000), SHAPE), np.random.default_rng(0)
+    replay, rng = mwg.PrioritisedReplay(mwg.Args(buffer_size=2000), OBS), np.random.default_rng(0)
     feed = play(replay, 0, 2000)
     for _ in range(1500):
         next(feed)
@@ -84,31 +88,52 @@ def test_the_tree_never_finds_an_empty_leaf():
 
 @pytest.mark.parametrize("size", [5, 40])
 def test_a_save_writes_only_new_frames_and_restores_all(size, tmp_path, monkeypatch):
-    monkeypatch.setattr(mwg.Replay, "CHUNK", 8)
+    monkeypatch.setattr(mwg.Frames, "CHUNK", 8)
     args, written = mwg.Args(buffer_size=size), []
     monkeypatch.setattr(mwg, "write_file", lambda path, data: (written.append(path.name), path.write_bytes(data)))
-    replay = mwg.PrioritisedReplay(args, SHAPE)
+    replay = mwg.PrioritisedReplay(args, OBS)
     for naive in play(replay, 1, 150):
         if len(naive) % 13 == 0:
-            copy = mwg.PrioritisedReplay(args, SHAPE)
+            copy = mwg.PrioritisedReplay(args, OBS)
             copy.load(replay.save(tmp_path), tmp_path)
             np.testing.assert_equal(*(each.sample(64, np.random.default_rng(0)) for each in (replay, copy)))
-            np.testing.assert_equal(copy.frames, replay.frames)
+            assert copy.frames.packed == replay.frames.packed
     assert len(written) == len(set(written)) > 10
 
 
-@pytest.mark.parametrize("steps, limit", [(10**7, 7.2e9), (10_000, 7.3e7)])
-def test_memory_is_as_stated_and_no_more_than_the_run_can_fill(steps, limit):
-    args = mwg.Args(total_timesteps=steps)
-    replay = mwg.PrioritisedReplay(args, (84, 84, 4))
-    held = replay.frames.nbytes + sum(column.nbytes for column in replay.columns())
-    assert held == pytest.approx(mwg.replay_bytes(args), rel=0.01) and held < limit
+def test_the_busiest_game_is_stored_without_loss_and_within_the_estimate():
+    args, rng = mwg.Args(env_id="ALE/YarsRevenge-v5", buffer_size=600, n_step=1), np.random.default_rng(0)
+    env = mwg.make_env(args)
+    steps = [(env.obs, 0, env.step(rng.integers(18))) for _ in range(300)]
+    replay = mwg.Replay(args, steps[0][0])
+    tracemalloc.start()
+    for step in steps:
+        replay.add(*step)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert (
+        1000
+        < held / 300
+        < 0.8 * (mwg.replay_bytes(mwg.Args(buffer_size=601)) - mwg.replay_bytes(mwg.Args(buffer_size=600)))
+    )
+    batch = replay.transitions(np.arange(299))
+    np.testing.assert_equal(batch.obs, np.stack([obs for obs, _, _ in steps[:-1]]))
+    np.testing.assert_equal(batch.next_obs, np.stack([outcome.obs for _, _, outcome in steps[:-1]]))
+
+
+@given(st.integers(0, 999), st.sampled_from([5, 6, 16]), st.sampled_from([1, 2, 5]), st.booleans())
+def test_flat_n_step_returns_across_terminals_time_outs_and_the_rings_end(seed, size, n_step, prioritised):
+    args, rng = small.Args(buffer_size=size, gamma=0.9, n_step=n_step), np.random.default_rng(seed)
+    replay = (small.PrioritisedReplay if prioritised else small.Replay)(args, OBS)
+    for naive in play(replay, seed, 70):
+        assert_true_to(naive, replay.sample(8, rng), n_step, size, flat=True)
+    assert len({obs.tobytes() for obs in replay.sample(500, rng).obs}) == size
 
 
 def test_the_flat_replay_bootstraps_a_time_out_from_its_true_last_state():
     args = es_c51.Args(env_id="probes:Counter-v0", buffer_size=16)
     env = es_c51.make_env(args)
-    replay = es_c51.Replay(args, env.obs.shape)
+    replay = es_c51.Replay(args, env.obs)
     for _ in range(48):
         obs, outcome = env.obs, env.step(0)
         replay.add(obs, 0, outcome)
