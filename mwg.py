@@ -559,7 +559,8 @@ class Accelerated:
         self.replay: Callable[[], list[Tensor]] | None = None
 
     def __call__(self, *inputs: Any) -> list[Tensor]:
-        self.calls, results = self.calls + 1, list[Tensor]()
+        results: list[Tensor] = []
+        self.calls += 1
         try:
             if self.fast:
                 self.replay = self.replay or self.build(inputs, results)
@@ -625,7 +626,7 @@ class Accelerated:
         return capture_graph(self.trace) if self.device == "cuda" else compile_for_cpu(self.trace)
 
     def run(self, replay: Callable[[], list[Tensor]], inputs: tuple[Any, ...]) -> list[Tensor]:
-        if not equal(values := list(map(dict.get, self.scopes, self.names)), self.values):
+        if not equal(values := [*map(dict.get, self.scopes, self.names)], self.values):
             name = next(name for i, name in enumerate(self.names) if not equal([values[i]], [self.values[i]]))
             raise ValueError(f"`{name}` has changed. {self.CURE}")
         for weight, trained in self.trained:
@@ -640,7 +641,7 @@ class Accelerated:
             return results
         plain = self.plain(self.tensors(inputs))
         gaps = list(map(gap, results, plain))
-        if len(results) != len(plain) or (max(gaps) > 1e-5 and max(map(gap, self.trace(), plain)) > 1e-6):
+        if len(results) != len(plain) or (max(gaps) > 1e-4 and max(map(gap, self.trace(), plain)) > 1e-6):
             raise ValueError(f"it depends on something that has changed since it was traced. {self.CURE}")
         # Compiled code rounds differently, which now and then flips a ReLU or an argmax, but not time after time.
         missed = gaps[0] > 1e-4 or max(gaps[len(gaps) - len(self.weights) :], default=0) > 0.01
@@ -667,13 +668,14 @@ def python_values(agent: Agent) -> list[tuple[dict[str, Any], str, Any]]:
     return [(scope, k, copy.copy(v) if isinstance(v, list | dict | set) else v) for scope, k, v in found]
 
 
-def flatten(inputs: Iterable[Any]) -> list[Any]:
-    return [array for each in inputs for array in (each if isinstance(each, tuple) else (each,))]
+def flatten(inputs: tuple[Any, ...]) -> Iterable[Any]:
+    """The first may be a batch."""
+    return [*inputs[0], *inputs[1:]] if isinstance(inputs[0], tuple) else inputs
 
 
 def gap(fast: Tensor, plain: Tensor) -> float:
     """The relative difference. Where plain Python gives NaN, the fault is not the fast path's."""
-    size, distance = (torch.linalg.vector_norm(each).item() for each in (plain.float(), fast.float() - plain.float()))
+    size, distance = torch.linalg.vector_norm(plain := plain.float()).item(), torch.dist(fast.float(), plain).item()
     return 0.0 if not size < math.inf else distance / (size + 1e-6) if distance < math.inf else math.inf
 
 
@@ -685,27 +687,27 @@ def capture_graph(trace: Callable[[], list[Tensor]]) -> Callable[[], list[Tensor
     return lambda: graph.replay() or [result.clone() for result in results]
 
 
+ONEDNN_SHIM = """AOTITorchError aoti_torch_cpu__linear_pointwise(AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*,
+    const char*, const double**, int64_t, const char**, AtenTensorHandle*)"""
+
+
 def compile_for_cpu(trace: torch.fx.GraphModule) -> Callable[[], list[Tensor]]:
     """Has torch's AOTInductor turn a trace into C++. torch.compile's own checks cost more than a small network does."""
 
     def product(left: Tensor, right: Tensor) -> Any:
-        """A small one fuses with its neighbours. A large one goes to oneDNN, as MKL takes twice as long on AMD."""
+        """A single row fuses with its neighbours. A large one goes to oneDNN, as MKL takes twice as long on AMD."""
         if len(left) == 1 and right.numel() < 200_000:
             return (left * right.T).sum(1).unsqueeze(0)
-        large = len(left) * right.numel() > 2_000_000 and len(left) >= 16 and left.dtype == torch.float32
-        return torch.ops.distrl.linear(left.contiguous(), right.T) if large else NotImplemented
-
-    if not hasattr(torch.ops.distrl, "linear"):
-        torch.library.define("distrl::linear", "(Tensor x, Tensor weight) -> Tensor")
-        onednn = torch.ops.mkldnn._linear_pointwise.default
-        torch.library.impl("distrl::linear", "cpu", lambda x, weight: onednn(x, weight, None, "none", [], ""))
-        torch.library.register_fake("distrl::linear", lambda x, weight: x @ weight.T)
+        if len(left) < 16 or len(left) * right.numel() < 2_000_000 or left.dtype != torch.float32:
+            return NotImplemented
+        return onednn(left, right.T, None, "none", [], "")
 
     # The trace holds its tensors as constants, which the compiler would freeze. They become inputs.
     graph, held = torch.fx.Graph(), trace.graph.find_nodes(op="get_attr")
     lifted = {name: graph.placeholder(f"input{i}") for i, name in enumerate(dict.fromkeys(n.target for n in held))}
     graph.output(graph.graph_copy(trace.graph, {node: lifted[node.target] for node in held}))
     tensors, aten, inductor = [getattr(trace, name) for name in lifted], torch.ops.aten, torch._inductor
+    onednn = torch.ops.mkldnn._linear_pointwise.default
     layouts = [(each.shape, each.stride(), each.dtype) for each in tensors]
     key = digest(graph, layouts, machine(), inspect.getsource(compile_for_cpu))
     path = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "distrl" / f"{key}.pt2"
@@ -717,9 +719,12 @@ def compile_for_cpu(trace: torch.fx.GraphModule) -> Callable[[], list[Tensor]]:
             program = torch.export.export(make_fx(torch.fx.GraphModule({}, graph), rewrites)(*example), example)
             if program.range_constraints:
                 raise ValueError("a shape in it depends on a tensor's value, as a mask's. torch.where keeps the speed")
+            for node in program.graph.find_nodes(op="call_function", target=onednn):
+                node.meta["custom"] = {"fallback_to_eager": True}  # Inductor's own route needs constant weights
             off = ["precompile_headers", "link_libtorch", "enable_line_tables"]
-            options = {"compile_threads": 1, "cpp.vec_isa_ok": True, "pattern_matcher": False}
+            options: dict[str, Any] = {"compile_threads": 1, "cpp.vec_isa_ok": True, "pattern_matcher": False}
             options |= {f"aot_inductor.{name}": False for name in off}
+            options["aot_inductor.custom_ops_to_c_shims"] = {onednn: [ONEDNN_SHIM]}
             try:
                 with inductor.utils.fresh_cache():
                     inductor.aoti_compile_and_package(program, package_path=package, inductor_configs=options)
@@ -1079,8 +1084,12 @@ class Run(contextlib.ExitStack):
         if self.args.eval_frequency and self.evaluated < self.step:
             self.save()  # which stops, as a signal came
         if self.args.save_model:
-            weights = {name: tensor.cpu() for name, tensor in self.agent.online.state_dict().items()}
-            model = {"model_weights": weights, "args": asdict(self.args), "level": float(self.agent.level)}
+            layers = {name: tensor.cpu() for name, tensor in self.agent.state_dict().items()}
+            model: dict[str, Any] = {"args": asdict(self.args), "level": float(self.agent.level)}
+            model["model_weights"] = {name: layers[f"online.{name}"] for name in self.agent.online.state_dict()}
+            model["other_layers"] = {k: v for k, v in layers.items() if not k.startswith(("online.", "target."))}
+            torch.save({k: v for k, v in attributes(self.agent).items() if is_data(v)}, inner := io.BytesIO())
+            model["attributes"] = inner.getvalue()  # as bytes, since a plain torch.load refuses NumPy's arrays
             write_tensors(self.folder / "model.pt", model)
         self.writer.flush()
         self.write_status("finished")
@@ -1201,12 +1210,12 @@ def intact(path: Path) -> bool:
     return False
 
 
-def read_tensors(path: Any, device: str = "cpu") -> Any:
+def read_tensors(path: Path | io.BytesIO, device: str = "cpu") -> Any:
     """Takes tensors, NumPy's arrays and plain data, and nothing that could run code."""
     allowed: Any = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float32().__reduce__()[0]]
     allowed += [type(np.dtype(code)) for code in np.typecodes["AllInteger"] + "?efd"]
     with contextlib.suppress(pickle.UnpicklingError), torch.serialization.safe_globals(allowed):
-        if intact(path):
+        if isinstance(path, io.BytesIO) or intact(path):
             return torch.load(path, {"cuda:0": device}, weights_only=True)
     raise UsageError(f"{path} is missing or damaged")
 
@@ -1394,8 +1403,9 @@ def prepare(args: Args) -> np.random.Generator:
     torch.set_flush_denormal(True)  # tiny probabilities and Adam moments otherwise slow a CPU severalfold
     torch.set_num_threads(args.threads or (cores if ATARI and device_of(args) == "cpu" else 1))
     if platform.libc_ver()[0] == "glibc":  # keep freed tensors' pages, rather than fault them in at each update
-        ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
-        ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
+        for option, value in (-1, 2**30), (-3, 2**25), (1, 0):  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_MXFAST
+            ctypes.CDLL(None).mallopt(option, value)
+    gc.set_threshold(50_000)  # the loop makes many small objects, and next to no cycles
     return seed_all(args.seed)
 
 

@@ -21,13 +21,9 @@ class Env:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.old, name)
 
-    def begin(self, start: Any) -> None:
-        self.old.begin(start)
-        self.episode.rewards, self.episode.terminated = [], False
-
     def step(self, action: int) -> Any:
         outcome = self.old.step(action)
-        self.episode.rewards.append(outcome.reward)
+        vars(self.episode).setdefault("rewards", []).append(outcome.reward)
         self.episode.terminated = outcome.terminated
         return outcome
 

@@ -1,5 +1,6 @@
 """A saved model, playing through its own script's network, policy and environment."""
 
+import io
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -67,6 +68,9 @@ class Player:
             self.env = script.make_env(replace(args, max_episode_steps=NO_LIMIT), render_mode)
         self.agent = script.Agent(args, self.env)
         self.agent.online.load_state_dict(model["model_weights"])
+        if "attributes" in model:  # format 1 has the online network alone
+            self.agent.load_state_dict(model["other_layers"], strict=False)
+            vars(self.agent).update(script.read_tensors(io.BytesIO(model["attributes"])))
         self.agent.eval()
         self.agent.level = float(model["level"])
 

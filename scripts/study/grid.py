@@ -28,9 +28,10 @@ SET_BY_SWEEP = {
     "log_dir": "--log-dir",
     "resume": "the sweep",
 }
-SCRIPT_NAMES: tuple[str, ...] = ("FORMAT", "ATARI", "Args", "UsageError", "parse_args", "check_args", "make_env")
-# DEL"FORMAT", "ATARI", "Args", "UsageError", "parse_args", "check_args", "make_env", "replay_bytes")
-SCRIPT_NAMES += ("replay_bytes", "learning_settings", "find_run", "read_status")
+SCRIPT_NAMES = (
+    *("FORMAT", "ATARI", "Args", "UsageError", "make_env"),
+    *("parse_args", "check_args", "replay_bytes", "learning_settings", "find_run", "read_status"),
+)
 OVERHEAD_BYTES = {False: 3 * 2**29, True: 3 * 2**30}  # torch and the compiler, or torch and CUDA's libraries
 
 Table = dict[str, Any]

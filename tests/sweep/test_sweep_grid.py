@@ -22,7 +22,9 @@ SIZES = {
     "quick": 12,
     "results_atari": 5,
     "results_classic": 150,
+    "results_cliff": 80,
     "results_controls": 8,
+    "sensitivity": 36,
 }
 
 

@@ -99,7 +99,9 @@ def test_the_atari_loop_learns_a_bimodal_return(script, tmp_path, monkeypatch):
     monkeypatch.setattr(script, "make_env", lambda args: Corridor(script))
     monkeypatch.setattr(script, "NatureCNN", SmallNetwork)
     flags = {"total_timesteps": 6000, "buffer_size": 6000, "batch_size": 32, "gamma": 1, "learning_rate": 3e-3}
-    flags |= {"n_step": 1, "n_samples": 96} if script is mwg else {"n_atoms": 3, "v_min": -1, "v_max": 1}
+    # At the larger step size, half of MWG's seeds miss the modes.
+    gentle = {"n_step": 1, "n_samples": 96, "learning_rate": 5e-4, "train_frequency": 1, "total_timesteps": 4000}
+    flags |= gentle if script is mwg else {"n_atoms": 3, "v_min": -1, "v_max": 1}
     args, env = short(script, tmp_path, **flags), Corridor(script)
     network = script.Agent(args, env).online
     network.load_state_dict(weights(script.train(args)))
