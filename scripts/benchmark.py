@@ -29,19 +29,23 @@ class Case(NamedTuple):
 
 
 ES, ES_ATARI = "es_c51.py --compile on", "es_c51_atari.py --compile on"
-MWG = "mwg_atari.py --compile on --mid-e 0.01 --end-e 0.01"
+MWG, MWG_ATARI = "mwg.py --compile on", "mwg_atari.py --compile on --mid-e 0.01 --end-e 0.01"
+MINATAR = "--batch-size 32 --train-frequency 4"
 EXPLORATIONS = ("--exploration epsilon", "--exploration adaptive")
 CASES = {
-    "cartpole": Case("CartPole-v1", (ES, ES.replace("es_", "ql_")), 2000),
+    "cartpole": Case("CartPole-v1", (ES, ES.replace("es_", "ql_"), MWG), 2000),
     "acrobot": Case("Acrobot-v1", (ES,), 2000),
     "cartpole-exploration": Case("CartPole-v1", (ES, *(f"{ES} {flag}" for flag in EXPLORATIONS)), 2000),
-    "phoenix": Case("PhoenixNoFrameskip-v4", (ES_ATARI, ES_ATARI.replace("es_", "ql_"), MWG)),  # 8 actions
+    "cartpole-plain": Case("CartPole-v1", (ES, "es_c51.py --compile off"), 2000),
+    "minatar": Case("MinAtar/Breakout-v1", (f"{ES} {MINATAR} --n-atoms 51", f"{MWG} {MINATAR}"), 2000),
+    "phoenix": Case("PhoenixNoFrameskip-v4", (ES_ATARI, ES_ATARI.replace("es_", "ql_"), MWG_ATARI)),  # 8 actions
     "breakout": Case("BreakoutNoFrameskip-v4", (ES_ATARI,)),  # 4 actions
     "riverraid": Case("RiverraidNoFrameskip-v4", (ES_ATARI,)),  # 18 actions
     "phoenix-v0": Case("Phoenix-v0", (ES_ATARI,)),
     "phoenix-exploration": Case("PhoenixNoFrameskip-v4", (ES_ATARI, *(f"{ES_ATARI} {flag}" for flag in EXPLORATIONS))),
-    "mwg-presets": Case("ZaxxonNoFrameskip-v4", (ES_ATARI, MWG, f"{MWG} --preset authors")),
-    "full-replay": Case("ZaxxonNoFrameskip-v4", (f"{MWG} --start-e 1",), 1_000_000),  # random play fills it quickly
+    "phoenix-plain": Case("PhoenixNoFrameskip-v4", (ES_ATARI, "es_c51_atari.py --compile off")),
+    "mwg-presets": Case("ZaxxonNoFrameskip-v4", (ES_ATARI, MWG_ATARI, f"{MWG_ATARI} --preset authors")),
+    "full-replay": Case("ZaxxonNoFrameskip-v4", (f"{MWG_ATARI} --start-e 1",), 1_000_000),  # filled by random play
 }
 
 

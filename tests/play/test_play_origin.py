@@ -5,10 +5,13 @@ import shlex
 import shutil
 
 import pytest
+import torch
 from play_kit import IMPORTS, RELEASED, command, fork, refusal, train
 
 from analysis.play.loader import ROOT
+from analysis.play.options import PlayOptions
 from analysis.play.origin import choose_scripts
+from analysis.play.player import Player
 
 SHORT = ("--episodes", 2, "--max-steps", 30)
 
@@ -79,3 +82,23 @@ def test_a_fork_of_a_released_script_is_calibrated_past_its_time_limit(tmp_path,
     run = train(script, tmp_path, env_id="MountainCar-v0", gamma=0.5)
     said = command(capsys, "calibrate", run, "--episodes", 2, "--script", script)
     assert "400 states of 2 episodes scored; 18 left out" in said.out and "at the start: -2\n" in said.out
+
+
+REMEMBERING = """
+class Agent(Agent):
+    def __init__(self, args, env):
+        super().__init__(args, env)
+        self.counts, self.gain = np.zeros(1), nn.Parameter(torch.zeros(1), requires_grad=False)
+
+    def anneal(self, step):
+        self.counts += 1
+        self.gain += 10
+"""
+
+
+def test_a_forks_own_layers_and_arrays_are_played_and_its_model_stays_plain(tmp_path):
+    script = fork(tmp_path / "mine.py", REMEMBERING)
+    run = train(script, tmp_path, total_timesteps=3)
+    assert "model_weights" in torch.load(run / "model.pt", weights_only=True)
+    agent = Player(run, script, PlayOptions()).agent
+    assert (agent.counts[0], agent.gain[0]) == (3, 30)
