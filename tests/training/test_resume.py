@@ -90,7 +90,9 @@ def test_real_signals_and_the_printed_command(script, flags, signals, tmp_path):
     unbroken = script.train(script.parse_args([*flags.split(), "--log-dir", str(tmp_path / "unbroken")]))
     reached = 50
     for number, name in enumerate(signals):
-        process = launch(script, f"{flags} --checkpoint-minutes 0.002" + " --resume" * bool(number), tmp_path)
+        words = f"{flags} --checkpoint-minutes 0.002" + " --resume" * bool(number)
+        # A run keeps an ignored SIGHUP ignored, and would inherit one from tests that run under nohup.
+        process = launch(script, words, tmp_path, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
         wait_for_checkpoint(tmp_path / "runs", reached, process)
         process.send_signal(getattr(signal, name))
         out, err = process.communicate()
