@@ -4,7 +4,7 @@ from typing import Annotated
 
 import tyro
 
-from .options import CalibrateOptions, EvaluateOptions, WatchOptions
+from .options import CalibrateOptions, EvaluateOptions, ExactOptions, WatchOptions
 
 
 def evaluate(options: Annotated[EvaluateOptions, tyro.conf.arg(name="")]) -> None:
@@ -28,4 +28,11 @@ def calibrate(options: Annotated[CalibrateOptions, tyro.conf.arg(name="")]) -> N
     calibrate(options)
 
 
-COMMANDS = {"evaluate": evaluate, "watch": watch, "calibrate": calibrate}
+def exact(options: Annotated[ExactOptions, tyro.conf.arg(name="")]) -> None:
+    """Set runs' action values against those of dynamic programming, on a task such as FrozenLake or CliffWalking."""
+    from .exact_output import exact
+
+    exact(options)
+
+
+COMMANDS = {"evaluate": evaluate, "watch": watch, "calibrate": calibrate, "exact": exact}

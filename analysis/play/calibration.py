@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -14,19 +14,10 @@ from .forecast import Forecast, NoDistribution
 from .mixture import Mixture, crps, join, pit
 from .options import CalibrateOptions
 from .player import Game, Player
+from .studies import Estimate
 
-# A backup's distribution is that of the return under the policy which picks the backup's next action.
-BACKUPS = {"ES-C51": "behaviour", "QL-C51": "greedy", "MWG": "greedy"}
 MOST_STATES, MOST_STARTS = 10_000_000, 2_000
 PIT_BINS = 10
-
-
-class Estimate(NamedTuple):
-    """With its 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -81,13 +72,8 @@ class Trial:
         first = Forecast(self.player, options.trust_distribution)
         first.add(self.player.env.obs, 0)
         self.distribution(first)
-        self.algorithm, self.gamma = self.player.script.ALGORITHM, self.player.args.gamma
-        if policy == "auto" and self.algorithm not in BACKUPS:
-            raise UsageError(
-                f"say whose returns {self.algorithm} learns in {run}: --policy greedy if its backup takes the best "
-                "next action, or --policy behaviour if it follows the policy that explores"
-            )
-        self.greedy = (BACKUPS[self.algorithm] if policy == "auto" else policy) == "greedy"
+        self.gamma, self.greedy = self.player.args.gamma, self.player.backup_is_greedy(policy)
+        self.facts = self.player.facts(self.greedy)
         self.horizon = horizon(self.gamma, options.tail)
         self.max_steps = int(min(options.max_steps, self.player.time_limit + self.horizon - 1))
 
@@ -144,9 +130,7 @@ class Trial:
                 bar.update()
         crpss, errors, pits = ([each[row, :window] for each in scores] for row in range(3))
         states, bins = sum(map(len, pits)), [np.minimum(each * PIT_BINS, PIT_BINS - 1).astype(np.int8) for each in pits]
-        policy = "greedy" if self.greedy else f"behaviour, {player.policy_name(False)}"
-        facts = {"run": str(player.run), "algorithm": self.algorithm, "env_id": player.args.env_id, "policy": policy}
-        facts |= {"gamma": self.gamma, "seed": options.seed, "episodes": episodes, "cut_off": cut_off}
+        facts = self.facts | {"seed": options.seed, "episodes": episodes, "cut_off": cut_off}
         facts |= {"states": states, "states_left_out": steps - states}
         measures = {"crps": estimate(crpss, 0), "bias": estimate(errors)}
         measures |= {f"coverage_{p}": estimate([abs(each - 0.5) <= p / 200 for each in pits], 0, 1) for p in (50, 90)}

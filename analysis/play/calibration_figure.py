@@ -1,7 +1,6 @@
 """Each run's PIT histogram, above its predicted and observed returns at the start state."""
 
 import math
-from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
@@ -33,17 +32,17 @@ def draw_start(axes: Axes, result: Calibration) -> None:
     axes.set(xlim=edges[[0, -1]], xlabel="Discounted return at the start", ylabel="Probability")
 
 
-def draw(results: Sequence[Calibration]) -> Picture:
+def draw(results: dict[str, Calibration]) -> Picture:
     rows = math.ceil(len(results) / COLUMNS)
     columns = math.ceil(len(results) / rows)
     with matplotlib.rc_context(STYLE):
         figure = sheet(min(WIDTH, 3.6 * columns), 3.8 * rows + 0.2)
         grid = figure.add_gridspec(2 * rows, columns)
-        for index, result in enumerate(results):
+        for index, (name, result) in enumerate(results.items()):
             row, column = divmod(index, columns)
             draw_pit(top := figure.add_subplot(grid[2 * row, column]), result)
             draw_start(figure.add_subplot(grid[2 * row + 1, column]), result)
-            title = "{}. {algorithm} on {env_id}".format(index + 1, **result.facts)
+            title = f"{name}, on {result.facts['env_id']}"
             top.set_title(f"{wrap(one_line(title), 34)}\n{result.facts['policy']}")
         keys = [Patch(fill=False, color=COLOURS[1], label="predicted"), Patch(color=GREY, alpha=0.7, label="observed")]
         figure.legend(handles=keys, loc="outside lower center", ncols=2)

@@ -80,7 +80,7 @@ def adapt(script: ModuleType) -> Any:
         return env
 
     names = {name: getattr(shipped, name) for name in BORROWED}
-    names |= {name: getattr(script, name) for name in ("FORMAT", "ALGORITHM", "ATARI")}
+    names |= {name: getattr(script, name) for name in ("FORMAT", "ALGORITHM", "ATARI", "RunArgs")}
     return SimpleNamespace(
         **names | {"UsageError": shipped.UsageError | script.UsageError},
         load_args=load_args,

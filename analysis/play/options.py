@@ -1,6 +1,6 @@
 """The settings of each command."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +8,7 @@ import tyro
 
 from ..errors import UsageError
 
-MOST_RUNS, MOST_EPISODES = 60, 100_000
+MOST_RUNS, MOST_EPISODES = 1_000, 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +55,31 @@ class WatchOptions(OneRunOptions):
 
 
 @dataclass(frozen=True)
-class CalibrateOptions(PlayOptions):
+class ManyRunsOptions(PlayOptions):
     runs: tyro.conf.Positional[tuple[Path, ...]]
     """the folders of finished runs"""
+    policy: tuple[Literal["auto", "greedy", "behaviour"], ...] = ("auto",)
+    """the policy whose returns the network has learnt: one for all runs, or one for each"""
+    script: tyro.conf.UseAppendAction[tuple[Path, ...]] = ()
+    """a fork or an edited script that trained some of the runs; repeat it for several"""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= len(self.runs) <= MOST_RUNS:
+            raise UsageError(f"name from 1 to {MOST_RUNS:,} run folders, not {len(self.runs):,}")
+        if len(self.policy) not in (1, len(self.runs)):
+            raise UsageError(f"--policy takes one value, or one for each run, and not {len(self.policy)}")
+
+
+@dataclass(frozen=True)
+class ExactOptions(ManyRunsOptions):
+    out: Path | None = None
+    """the folder for exact.csv, .png and .pdf; by default the run's own, or exact/ for several runs"""
+    seed: tyro.conf.Suppress[int] = field(default=0, kw_only=True)  # nothing is drawn
+
+
+@dataclass(frozen=True)
+class CalibrateOptions(ManyRunsOptions):
     out: Path | None = None
     """the folder for calibration.csv, .png and .pdf; by default the run's own, or calibration/ for several runs"""
     episodes: int | None = None
@@ -68,20 +90,12 @@ class CalibrateOptions(PlayOptions):
     """leave out a state if the discount from it to a cut-off is above this"""
     keep_time_limit: bool = False
     """stop at the task's time limit, rather than play on until the returns before it are complete"""
-    policy: tuple[Literal["auto", "greedy", "behaviour"], ...] = ("auto",)
-    """the policy whose returns the distribution describes: one for all runs, or one for each"""
-    script: tyro.conf.UseAppendAction[tuple[Path, ...]] = ()
-    """a fork or an edited script that trained some of the runs; repeat it for several"""
     trust_distribution: bool = False
     """score Agent.distribution even where its mean isn't Agent.q, as in a risk-sensitive fork"""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 1 <= len(self.runs) <= MOST_RUNS:
-            raise UsageError(f"name from 1 to {MOST_RUNS} run folders, not {len(self.runs)}")
         if self.episodes is not None and not 2 <= self.episodes <= MOST_EPISODES:
             raise UsageError(f"--episodes must be from 2 to {MOST_EPISODES:,}, not {self.episodes}")
         if not 0 < self.tail < 1:
             raise UsageError(f"--tail must be between 0 and 1, not {self.tail}")
-        if len(self.policy) not in (1, len(self.runs)):
-            raise UsageError(f"--policy takes one value, or one for each run, and not {len(self.policy)}")

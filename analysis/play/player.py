@@ -1,8 +1,9 @@
 """A saved model, playing through its own script's network, policy and environment."""
 
+import hashlib
 import io
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from .options import PlayOptions
 
 NAMES = ("FORMAT", "ALGORITHM", "ATARI", "UsageError", "make_env", "Agent")  # those that both formats have
 NO_LIMIT = 2**62
+# A backup learns the returns of the policy which picks its next action.
+BACKUPS = {"ES-C51": "behaviour", "QL-C51": "greedy", "MWG": "greedy"}
 
 
 class Game(NamedTuple):
@@ -57,7 +60,8 @@ class Player:
         model = script.read_tensors(self.run / "model.pt")
         if model["format"] > script.FORMAT:
             raise UsageError(f"{self.run} has format {model['format']}, and its script reads up to {script.FORMAT}")
-        self.args = args = replace(script.load_args(model["args"]), cuda=False, compile="off", seed=options.seed)
+        self.trained = script.load_args(model["args"])
+        self.args = args = replace(self.trained, cuda=False, compile="off", seed=options.seed)
         module = args.env_id.rpartition(":")[0]
         if module and module not in options.imports:
             raise UsageError(f"the run's environment comes from the module {module}: allow it with --imports {module}")
@@ -77,6 +81,27 @@ class Player:
     def policy_name(self, greedy: bool) -> str:
         level = "epsilon" if getattr(self.args, "exploration", "epsilon") == "epsilon" else "tau"
         return "greedy" if greedy else f"{level} {self.agent.level:.3g}"
+
+    def backup_is_greedy(self, policy: str) -> bool:
+        if policy == "auto" and self.script.ALGORITHM not in BACKUPS:
+            raise UsageError(
+                f"say whose returns {self.script.ALGORITHM} learns in {self.run}: --policy greedy if its backup takes "
+                "the best next action, or --policy behaviour if it follows the policy that explores"
+            )
+        return (BACKUPS[self.script.ALGORITHM] if policy == "auto" else policy) == "greedy"
+
+    def facts(self, greedy: bool) -> dict[str, Any]:
+        """How a table's row begins. Runs with the same `settings` differ only in their seeds."""
+        policy, args = "greedy" if greedy else f"behaviour, {self.policy_name(False)}", self.trained
+        facts = {"run": str(self.run), "algorithm": self.script.ALGORITHM, "env_id": args.env_id, "policy": policy}
+        housekeeping = {each.name for each in fields(self.script.RunArgs)}
+        settings = [
+            self.script.ALGORITHM,
+            greedy,
+            *(pair for pair in vars(args).items() if pair[0] not in housekeeping),
+        ]
+        digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
+        return facts | {"gamma": args.gamma, "name": args.exp_name, "run_seed": args.seed, "settings": digest}
 
     @torch.no_grad()
     def play(self, greedy: bool, max_steps: int, look: Callable[[np.ndarray, int], Any]) -> Game:

@@ -138,12 +138,24 @@ def test_several_runs_stand_side_by_side(tmp_path, capsys, monkeypatch):
     assert "would be replaced" in refusal(capsys, *words)
 
 
+def test_seeds_of_one_setting_share_a_row_with_an_interval_over_seeds(tmp_path, capsys):
+    runs = [probe_run("ql_c51.py", tmp_path, logits([n]), {"mean": 2.0}, seed=n, **SUPPORT) for n in (3, 4, 5)]
+    other = probe_run("ql_c51.py", tmp_path, logits([2]), {"mean": 2.0}, seed=6, gamma=0.5, **SUPPORT)
+    said = command(capsys, "calibrate", *runs, other, *IMPORTS, "--episodes", 5, "--out", tmp_path / "out").out
+    low, high = stats.ttest_1samp([1, 2, 3], 0).confidence_interval()
+    (row,) = (line for line in said.splitlines() if line.startswith("1. ql_c51, 3 seeds"))
+    assert f"+2 ({low:+.3g} to {high:+.3g})" in row and "\n4. QL-C51 " in said
+    table = pd.read_csv(tmp_path / "out" / "calibration.csv")
+    assert table.run_seed.tolist() == [3, 4, 5, 6] and table.settings.nunique() == 2
+
+
 def test_bad_input_and_limits(tmp_path, capsys, monkeypatch):
     run = train("ql_c51.py", tmp_path)
     assert "--episodes must be from 2" in refusal(capsys, "calibrate", run, "--episodes", 1)
     assert "--tail must be between" in refusal(capsys, "calibrate", run, "--tail", "nan")
     assert "one for each run" in refusal(capsys, "calibrate", run, "--policy", "greedy", "greedy")
-    assert "from 1 to 60 run folders" in refusal(capsys, "calibrate", *[run] * 61)
+    assert "from 1 to 1,000 run folders" in refusal(capsys, "calibrate", *[run] * 1001)
+    assert "a figure holds 60" in refusal(capsys, "calibrate", *[run] * 61)
     assert "is a file" in refusal(capsys, "calibrate", run, "--out", run / "model.pt")
     monkeypatch.setattr(calibration, "MOST_STATES", 20)
     assert "passes 20 steps" in refusal(capsys, "calibrate", run)

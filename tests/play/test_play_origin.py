@@ -81,7 +81,7 @@ def test_a_fork_of_a_released_script_is_calibrated_past_its_time_limit(tmp_path,
     script = fork(tmp_path / "old.py", source=RELEASED / "ql_c51.py.txt")
     run = train(script, tmp_path, env_id="MountainCar-v0", gamma=0.5)
     said = command(capsys, "calibrate", run, "--episodes", 2, "--script", script)
-    assert "400 states of 2 episodes scored; 18 left out" in said.out and "at the start: -2\n" in said.out
+    assert "400 states of 2 episodes scored; 18 left out" in said.out and " -2 (-2 to -2)\n" in said.out
 
 
 REMEMBERING = """
