@@ -25,6 +25,7 @@ SIZES = {
     "results_classic": 150,
     "results_cliff": 80,
     "results_controls": 8,
+    "results_mwg": 210,
     "sensitivity": 36,
 }
 
