@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,8 @@ SIZES = {
     "results_classic": 150,
     "results_cliff": 80,
     "results_controls": 8,
+    "results_minatar": 126,
+    "results_minatar_random": 5,
     "results_mwg": 210,
     "sensitivity": 36,
 }
@@ -32,6 +35,8 @@ SIZES = {
 
 @pytest.mark.parametrize("name", shipped_grids())
 def test_a_shipped_grid_lists_its_runs(study, name):
+    if "minatar" in name and not find_spec("minatar"):
+        pytest.skip("needs `pip install minatar`")
     done = study.sweep("list", grid=name)
     assert done.returncode == 0, done.stderr
     lines = done.stdout.splitlines()
