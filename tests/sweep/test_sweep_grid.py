@@ -29,6 +29,7 @@ SIZES = {
     "results_minatar": 126,
     "results_minatar_random": 5,
     "results_mwg": 210,
+    "results_phoenix": 3,
     "sensitivity": 36,
 }
 
