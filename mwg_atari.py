@@ -1587,7 +1587,7 @@ def check_gpu() -> None:
             raise UsageError(
                 f"torch {torch.__version__} can't use this GPU: {first_line(error)}. --no-cuda trains on the CPU. "
                 "A driver before 580, or a card as old as a P100, needs TORCH_BUILD=cu126 scripts/run, or: "
-                "pip install torch==2.13.0+cu126 --extra-index-url https://download.pytorch.org/whl/cu126. "
+                "pip install torch==2.14.1+cu126 --extra-index-url https://download.pytorch.org/whl/cu126. "
                 "A Blackwell card needs driver 580, and cu130 in place of cu126"
             ) from error
 

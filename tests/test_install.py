@@ -12,12 +12,13 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[1]
-# Stands in for python3 and for the venv's python, and logs each call.
+# Stands in for the system's and for the venv's python, and logs each call.
 PYTHON = """#!/bin/sh
 echo "$*" >> "$CALLS"
 case "$*" in
   "-m venv"*) mkdir -p "$4/bin" && cp "$0" "$4/bin/python" && cp "$0" "$4/bin/pip" ;;
-  "-m pip"*) exit "${PIP_FAILS:-0}" ;;
+  "-m pip"*) cat >> "$CALLS"; exit "${PIP_FAILS:-0}" ;;
+  --version) case "$0" in */.venv/*) echo "Python ${IN_VENV:-3.14.8}" ;; *) echo "Python ${SYSTEM:-3.14.8}" ;; esac ;;
 esac
 """
 SMI = '#!/bin/sh\ncase "$1" in *driver*) echo "${DRIVER:-580.65.06}" ;; *) echo "${CARDS:?}" ;; esac'
@@ -29,7 +30,8 @@ def run(tmp_path):
     (clone / "scripts").mkdir(parents=True)
     shutil.copy(ROOT / "scripts" / "run", clone / "scripts")
     shutil.copy(ROOT / "requirements.txt", clone)
-    for name, text in {"python3": PYTHON, "nvidia-smi": SMI}.items():
+    shutil.copy(ROOT / ".python-version", clone)
+    for name, text in {"python3.14": PYTHON, "nvidia-smi": SMI}.items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
 
@@ -49,19 +51,29 @@ def test_run_installs_only_when_missing_or_stale(run):
     first = run()
     assert "-m pip install" in first and first.endswith("train.py --seed 3\n") and "cu126" not in first
     assert run() == "train.py --seed 3\n"
-    run.requirements.write_text("torch==2.13.1\n")
+    run.requirements.write_text("torch==2.16.1\n")
     assert "-m pip install" in run()
+
+
+def test_a_venv_of_another_python_is_remade_but_only_with_the_right_one(run):
+    run()
+    run.requirements.write_text("torch==2.16.1\n")
+    refused = run(IN_VENV="3.11.7", SYSTEM="3.15.1")
+    assert "--clear" not in refused and "train.py" not in refused
+    assert "--clear" in run(IN_VENV="3.11.7")
+    assert "torch==2.16.1+cpu" in (kept := run(TORCH_BUILD="cpu")) and "--clear" not in kept
 
 
 def test_run_picks_the_build_that_a_p100_needs_and_keeps_it(run):
     assert "cu126" not in run(CARDS="9.0\n12.0")
-    assert "torch==2.13.0+cu126" in run(CARDS="8.0\n6.0")
+    install = run(CARDS="8.0\n6.0")
+    assert "torch==2.14.1+cu126" in install and install.count("torch==") == 1 and "numpy==" in install
     assert run() == "train.py --seed 3\n"  # back on the login node
 
 
 def test_run_picks_a_build_that_the_driver_can_run(run):
     assert "cu126" not in run(CARDS="12.0", DRIVER="570.86.15")  # which that build has no kernels for
-    assert "torch==2.13.0+cu126" in run(CARDS="8.0", DRIVER="535.104.05")
+    assert "torch==2.14.1+cu126" in run(CARDS="8.0", DRIVER="535.104.05")
 
 
 def test_the_wheels_commands_work_outside_the_checkout(tmp_path):

@@ -224,7 +224,7 @@ def test_a_build_without_kernels_for_the_gpu_is_named_with_its_cure(refusal, mon
 
     monkeypatch.setattr(torch, "ones", no_kernel)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert re.search(r"no kernel image.*pip install torch==2.13.0\+cu126", refusal(es_c51_atari, ""))
+    assert re.search(r"no kernel image.*pip install torch==2.14.1\+cu126", refusal(es_c51_atari, ""))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that can't reach a GPU")
