@@ -297,7 +297,7 @@ class Replay:
     def append(self, obs: np.ndarray, action: int, reward: float, kind: int) -> None:
         slot = self.count % self.size
         fresh = self.count == 0 or self.kind[slot - 1] in (self.TERMINAL, self.NO_STEP)
-        self.history[slot] = 0 if fresh else min(self.history[slot - 1] + 1, 3)
+        self.history[slot] = 0 if fresh else min(int(self.history[slot - 1]) + 1, 3)
         self.frames[slot], self.action[slot], self.reward[slot], self.kind[slot] = obs[..., 3], action, reward, kind
         self.count += 1
 

@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import UsageError, one_line
 
-T = TypeVar("T")
 Value = bool | int | float | str
 Settings = dict[str, Value]
 
@@ -122,7 +121,7 @@ class Remarks:
             self.left_out.append((str(source), str(error).removeprefix(f"{source}: ").removeprefix(f"{source}, ")))
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -4,11 +4,9 @@ import json
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from .record import MEASURES, Record, Settings, Value, grouped
-
-R = TypeVar("R", bound=Record)
 
 # The columns that tables of runs have of their own. A setting of such a name gets a prefix.
 RESERVED = {"run", "algorithm", "env_id", "seed", "source", "tool", "state", "scored", "stray", "script", "code"}
@@ -47,7 +45,7 @@ def as_settings(given: Mapping[str, Any]) -> Settings:
     return {f"setting_{key}" if key in RESERVED else key: plain(value) for key, value in given.items()}
 
 
-def with_defaults(records: list[R]) -> list[R]:
+def with_defaults[R: Record](records: list[R]) -> list[R]:
     """A flag that an older run lacks counts as its default, as the first run to have that flag recorded it."""
     kinships: list[Callable[[Record], Hashable]] = [
         lambda record: (record.tool, record.script, record.settings.get("script_algorithm")),

@@ -5,12 +5,11 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-T = TypeVar("T")
 Styles = dict[str, dict[str, Any]]
 
 WIDTH, PAGE_HEIGHT = 7.2, 9.0  # inches of print on a page
@@ -62,7 +61,7 @@ def wrap(text: str, width: int) -> str:
     return textwrap.fill(text, width, max_lines=3, break_on_hyphens=False)
 
 
-def pages(name: str, items: Sequence[T], size: int) -> Iterator[tuple[str, Sequence[T]]]:
+def pages[T](name: str, items: Sequence[T], size: int) -> Iterator[tuple[str, Sequence[T]]]:
     """The items a page at a time, each page with its file name."""
     for start in range(0, len(items), size):
         yield name if len(items) <= size else f"{name}_{start // size + 1}", items[start : start + size]

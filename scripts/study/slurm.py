@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from . import ROOT, UsageError
 from .grid import PlannedRun
@@ -29,8 +28,6 @@ RIVALS = {  # the options that sbatch refuses beside one of ours, or that ask fo
     "cpus-per-task": r"--cpus-per-gpu",
     "gres": r"--gpus|-G|--gres[= ]\S*gpu",
 }
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -104,7 +101,7 @@ def array_limit(dry_run: bool) -> int:
     return limit
 
 
-def chunks(items: list[T], size: int) -> list[list[T]]:
+def chunks[T](items: list[T], size: int) -> list[list[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
