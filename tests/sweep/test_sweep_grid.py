@@ -21,7 +21,7 @@ SIZES = {
     "mwg_paper": 300,
     "mwg_randomness": 120,
     "quick": 12,
-    "recipes_tuning": 60,
+    "recipes_tuning": 72,
     "results_atari": 5,
     "results_classic": 150,
     "results_cliff": 80,
