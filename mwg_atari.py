@@ -865,7 +865,7 @@ def compile_for_cpu(trace: torch.fx.GraphModule) -> Callable[[], list[Tensor]]:
             except Exception as error:
                 found = subprocess.getoutput(shlex.join([os.getenv("CXX", "g++"), "--version"]))
                 raise OSError(f"{first_line(error)}. Compiling needs GCC 10 or later, and found: {found}") from error
-            write_file(path, package.getbuffer())
+            write_file(path, package.getvalue())
             for old in sorted(path.parent.glob("*.pt2"), key=os.path.getmtime)[:-200]:
                 old.unlink(missing_ok=True)
     ctypes.CDLL(torch._C.__file__, ctypes.RTLD_GLOBAL)  # in place of linking, which fails if torch's path has a space
@@ -1416,7 +1416,7 @@ def import_extra(module: str, package: str) -> Any:
 lease = partial(filelock.SoftFileLease, lease_duration=30)
 
 
-def write_file(path: Path, data: bytes | memoryview) -> None:
+def write_file(path: Path, data: bytes) -> None:
     """Whatever happens meanwhile, `path` holds either its old content or all of the new."""
     path.parent.mkdir(exist_ok=True)
     with open(draft := path.with_name(path.name + ".partial"), "wb") as file:
@@ -1428,7 +1428,7 @@ def write_file(path: Path, data: bytes | memoryview) -> None:
 
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
     torch.save(content | {"format": FORMAT}, buffer := io.BytesIO())
-    write_file(path, buffer.getbuffer())
+    write_file(path, buffer.getvalue())
 
 
 def intact(path: Path) -> bool:
@@ -1465,11 +1465,11 @@ def read_status(folder: Path) -> dict[str, Any]:
 
 
 def write_config(folder: Path, args: Args) -> None:
-    versions = {name: importlib.metadata.version(name) for name in ["torch", "gymnasium", "numpy", *["ale-py"] * ATARI]}
+    versions = {name: importlib.metadata.version(name) for name in ["gymnasium", "numpy", *["ale-py"] * ATARI]}
     config = {"format": FORMAT, "algorithm": ALGORITHM, "script": Path(__file__).name, "script_sha256": SCRIPT_SHA256}
     config |= {"args": asdict(args), "learning": learning_settings(args), "defaults": learning_settings(Args())}
     config["device"] = torch.cuda.get_device_name() if device_of(args) == "cuda" else "cpu"
-    config["versions"] = versions | {"python": platform.python_version()}
+    config["versions"] = versions | {"torch": torch.__version__, "python": platform.python_version()}
     write_file(folder / "config.json", json.dumps(config, indent=1).encode())
 
 
@@ -1654,6 +1654,7 @@ def parse_args(argv: list[str]) -> Args:
 
 def main() -> None:
     gc.freeze()  # spares the collector a walk through all of torch, now and at exit
+    tqdm.set_lock(threading.RLock())  # its own lock would start a second process, which complains after a kill
     # The event writer's thread hands a full disk on to the run, which reports it.
     threading.excepthook = lambda end: isinstance(end.exc_value, OSError) or threading.__excepthook__(end)
     try:
