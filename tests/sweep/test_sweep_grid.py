@@ -21,6 +21,8 @@ SIZES = {
     "mwg_paper": 300,
     "mwg_randomness": 120,
     "quick": 12,
+    "recipes": 60,
+    "recipes_flags": 15,
     "recipes_tuning": 72,
     "results_atari": 5,
     "results_classic": 150,
