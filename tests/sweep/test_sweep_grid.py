@@ -28,7 +28,7 @@ SIZES = {
     "results_classic": 150,
     "results_cliff": 80,
     "results_controls": 8,
-    "results_minatar": 126,
+    "results_minatar": 132,
     "results_minatar_random": 5,
     "results_mwg": 210,
     "results_phoenix": 3,
